@@ -1,18 +1,44 @@
 """Environments as the benchmark protocol builds them."""
 
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
+
+with suppress(ImportError):
+    import ale_py  # Importing it registers the Atari games
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 STICKY_ACTIONS = 0.25
 FRAME_STACK = 4
 
 
+def env_spec(env_id: str) -> EnvSpec:
+    """
+    Look up an env in Gymnasium's registry.
+
+    :param env_id: A Gymnasium id. As in ``gym.make``, ``module:Name-v0`` first imports the module that registers it.
+    """
+    module, _, name = env_id.rpartition(":")
+    if module:
+        import_module(module)
+    try:
+        return gym.spec(name)
+    except gym.error.Error as error:
+        raise ValueError(
+            f"Unknown env {env_id!r}: {error} Atari games need `pip install ale-py`, "
+            "and an env of your own is named `module:Name-v0`."
+        ) from error
+
+
 def is_atari(env_id: str) -> bool:
     """Whether ``env_id`` names an Atari game."""
-    return "AtariEnv" in str(gym.spec(env_id).entry_point)
+    return "AtariEnv" in str(env_spec(env_id).entry_point)
 
 
 def make_env(env_id: str, n_envs: int = 8, seed: int | None = None, env_kwargs: dict[str, Any] | None = None) -> VecEnv:
@@ -26,5 +52,6 @@ def make_env(env_id: str, n_envs: int = 8, seed: int | None = None, env_kwargs: 
     """
     if not is_atari(env_id):
         return make_vec_env(env_id, n_envs, seed, env_kwargs=env_kwargs)
-    env_kwargs = {"repeat_action_probability": STICKY_ACTIONS, **(env_kwargs or {})}
+    # AtariWrapper skips frames, so the emulator must not, whichever id names the game.
+    env_kwargs = {"repeat_action_probability": STICKY_ACTIONS, "frameskip": 1, **(env_kwargs or {})}
     return VecFrameStack(make_atari_env(env_id, n_envs, seed, env_kwargs=env_kwargs), FRAME_STACK)

@@ -1,0 +1,106 @@
+import random
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_ilcr import evaluation
+from sb3_ilcr.envs import is_atari, make_env
+from sb3_ilcr.evaluation import evaluate, evaluate_random
+
+
+class Scripted:
+    """Stands in for a model, and counts the observations that it is shown."""
+
+    def __init__(self, choose):
+        self.choose, self.n_observations = choose, 0
+
+    def get_vec_normalize_env(self):
+        return None
+
+    def predict(self, obs, deterministic):
+        self.n_observations += len(obs)
+        return self.choose(obs), None
+
+
+def play_alone(act, seed):
+    env = gym.make("CartPole-v1")
+    obs, _ = env.reset(seed=seed)
+    score, done = 0.0, False
+    while not done:
+        obs, reward, terminated, truncated, _ = env.step(act(obs))
+        score, done = score + reward, terminated or truncated
+    return score
+
+
+def test_batched_scores_are_those_of_single_greedy_games():
+    model = PPO("MlpPolicy", "CartPole-v1", seed=0, device="cpu")
+    expected = [play_alone(lambda obs: model.predict(obs, deterministic=True)[0], 7 + game) for game in range(35)]
+    assert evaluate(model, "CartPole-v1", 35, seed=7) == expected
+
+
+def test_the_models_normalisation_is_applied():
+    env = VecNormalize(make_env("CartPole-v1", 1))
+    env.obs_rms.mean[:], env.obs_rms.var[:] = [1, -1, 0.1, 0.5], [1, 4, 0.01, 1]
+    model = PPO("MlpPolicy", env, seed=0, device="cpu")
+    expected = [play_alone(lambda o: model.predict(env.normalize_obs(o), deterministic=True)[0], s) for s in range(4)]
+    assert evaluate(model, "CartPole-v1", 4, seed=0) == expected
+
+
+def test_random_streams_are_left_alone():
+    def draw(_=None):
+        return random.random(), np.random.rand(), th.rand(1).item()
+
+    def draws_after(action):
+        random.seed(1), np.random.seed(1), th.manual_seed(1)
+        action()
+        return draw()
+
+    noisy = Scripted(lambda obs: np.full(len(obs), sum(draw()) > 1.5, dtype=int))
+    assert draws_after(lambda: evaluate(noisy, "CartPole-v1", 2)) == draws_after(lambda: None)
+
+
+def test_an_endless_env_is_cut_off(monkeypatch):
+    monkeypatch.setattr(evaluation, "MAX_STEPS", 50)
+    assert evaluate(Scripted(lambda obs: np.zeros(len(obs), int)), "CliffWalking-v1", 1) == [-50]
+
+
+def test_atari_scores_are_unclipped_whole_games():
+    env = make_env("SpaceInvadersNoFrameskip-v4", 1, seed=3)
+    env.reset()
+    lives, info = 0, {}
+    while "episode" not in info:
+        _, _, (done,), (info,) = env.step(np.array([1]))
+        lives += done
+    assert lives == 3
+    always_fire = Scripted(lambda obs: np.ones(len(obs), int))
+    assert evaluate(always_fire, "SpaceInvadersNoFrameskip-v4", 1, seed=3) == [info["episode"]["r"]]
+
+
+def test_a_stuck_game_ends_early(monkeypatch):
+    # Tennis waits for ever for a serve.
+    never_serve = Scripted(lambda obs: np.zeros(len(obs), int))
+    monkeypatch.setattr(evaluation, "STALL_STEPS", 200)
+    evaluate(never_serve, "TennisNoFrameskip-v4", 1)
+    assert 200 <= never_serve.n_observations < 1000
+
+
+def test_random_play_repeats():
+    scores = evaluate_random("CartPole-v1")
+    assert scores == evaluate_random("CartPole-v1")
+    assert 15 < np.mean(scores) < 35
+
+
+def test_every_atari_id_skips_four_frames():
+    env = make_env("ALE/Pong-v5", 1, seed=0)
+    env.reset()
+    first, second = (env.step(np.array([0]))[3][0]["episode_frame_number"] for _ in range(2))
+    assert second - first == 4
+
+
+def test_an_unknown_env_is_named():
+    with pytest.raises(ValueError, match="Unknown env 'Pnog-v0'"):
+        is_atari("Pnog-v0")
