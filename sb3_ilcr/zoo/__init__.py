@@ -1,0 +1,60 @@
+"""
+Registration with RL Zoo.
+
+``hook.py`` hands each function here the zoo's module that it extends. Nothing that the algorithms import may import
+the zoo, since the zoo's import in turn imports the algorithms.
+"""
+
+from functools import wraps
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+ALGORITHM_NAMES = ("ilcr", "bc", "gail", "dril", "sqil")
+
+
+def default_config(algo: str) -> Path:
+    """The YAML file of tuned settings for ``algo``: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    root = package if (package / "hyperparams").is_dir() else package.parent
+    return root / "hyperparams" / f"{algo}.yml"
+
+
+def add_algorithms(rl_zoo3: ModuleType) -> None:
+    """Add the algorithms to the zoo's ``--algo`` choices."""
+    from sb3_ilcr.baselines import ALGORITHMS
+
+    rl_zoo3.ALGOS.update({name: ALGORITHMS[name] for name in ALGORITHM_NAMES})
+
+
+def add_search_spaces(hyperparams_opt: ModuleType) -> None:
+    """Add the search spaces that ``-optimize`` samples from."""
+    from sb3_ilcr.zoo.search import SEARCH_SPACES, convert, sampler
+
+    for name in ALGORITHM_NAMES:
+        hyperparams_opt.HYPERPARAMS_SAMPLER[name] = sampler(SEARCH_SPACES[name])
+        hyperparams_opt.HYPERPARAMS_CONVERTER[name] = convert
+
+
+def add_default_configs(exp_manager: ModuleType) -> None:
+    """Make the zoo find the algorithms' YAML files, and use their ``env_kwargs`` for every env that it builds."""
+    manager = exp_manager.ExperimentManager
+    read = manager.read_hyperparameters
+    zoo_folder = Path(str(exp_manager.__file__)).parent
+
+    @wraps(read)
+    def read_hyperparameters(self: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        if self.algo not in ALGORITHM_NAMES:
+            return read(self)
+        hard_coded = [root / "hyperparams" / f"{self.algo}.yml" for root in (zoo_folder, zoo_folder.parent)]
+        if Path(self.config) in hard_coded and not Path(self.config).exists():
+            self.config = str(default_config(self.algo))
+        hyperparams, saved = read(self)
+        if env_kwargs := hyperparams.get("env_kwargs"):
+            # The zoo takes these from the command line alone for its evaluation env and for record_video, which reads
+            # the saved arguments. Both would lose the sticky actions.
+            self.eval_env_kwargs = self.eval_env_kwargs or env_kwargs
+            self.args.env_kwargs = dict(env_kwargs)
+        return hyperparams, saved
+
+    manager.read_hyperparameters = read_hyperparameters
