@@ -1,0 +1,117 @@
+"""The expert's steps, ready to sample."""
+
+from typing import NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from numpy.typing import ArrayLike
+from stable_baselines3.common.utils import get_device, obs_as_tensor
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_ilcr.demos import Demonstrations, ExpertData
+from sb3_ilcr.demos.demonstrations import check_count
+from sb3_ilcr.demos.episodes import Observations
+from sb3_ilcr.demos.fitting import fit_to_env
+from sb3_ilcr.demos.live_env import describe_env
+
+BUNDLED_DEMOS = 3
+
+
+class ExpertSamples(NamedTuple):
+    observations: th.Tensor | dict[str, th.Tensor]
+    actions: th.Tensor
+
+
+class ExpertBuffer:
+    """
+    Demonstrations that have been checked against an env, served as that env would give them.
+
+    Each raw frame is stored once. Stacking, transposing and normalising happen when a batch is drawn.
+
+    :param expert_data: Anything that ``Demonstrations.load`` takes, or "bundled"
+    :param env: The env with all its wrappers
+    :param n_demos: Keep only the first so many demonstrations
+    :param subsample: Keep every kth step of each episode, after frames are stacked
+    :param device: Where ``sample`` puts its tensors
+    :param verbose: From 1, print a line that says what was loaded and converted
+    """
+
+    def __init__(
+        self,
+        expert_data: ExpertData,
+        env: VecEnv | gym.Env,
+        n_demos: int | None = None,
+        subsample: int = 1,
+        device: th.device | str = "cpu",
+        verbose: int = 0,
+    ) -> None:
+        check_count("subsample", subsample)
+        demos = _load(expert_data, env, n_demos)
+        self._fitted = fitted = fit_to_env(demos, env)
+        self.device = get_device(device)
+        self.conversions = fitted.conversions
+
+        lengths, n_obs, ends = map(np.array, zip(*fitted.episodes, strict=True))
+        episode = np.repeat(np.arange(len(lengths)), lengths)
+        step = np.arange(len(episode)) - (lengths.cumsum() - lengths)[episode]
+        kept = step % subsample == 0
+        episode, step = episode[kept], step[kept]
+        has_next = step + 1 < n_obs[episode]
+        self._rows = (n_obs.cumsum() - n_obs)[episode] + step
+        self._next_rows = self._rows + has_next
+        self._terminated = (step + 1 == lengths[episode]) & (ends[episode] == "terminated")
+
+        self.actions = fitted.actions[kept]
+        self.episode_starts = step == 0
+        self.transition_indices = np.flatnonzero(has_next | self._terminated)
+        self.n_steps = int(lengths.sum())
+        self.n_terminations = int((ends == "terminated").sum())
+        self.n_unknown_ends = int((ends == "unknown").sum())
+        if verbose >= 1:
+            print(
+                f"Expert data: {demos.n_demos} demonstration(s), {demos.n_episodes} episode(s), {len(self)} of "
+                f"{self.n_steps} steps. Converted: {'; '.join(self.conversions) or 'nothing'}."
+            )
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def observations(self, indices: ArrayLike | slice) -> Observations:
+        """
+        A batch of observations, exactly as the env would give them now.
+
+        :param indices: Which of the kept steps
+        """
+        return self._fitted.observations(self._rows[indices])  # type: ignore[index]
+
+    def transitions(self, indices: ArrayLike | slice) -> tuple[Observations, np.ndarray]:
+        """
+        The observations one env step later, and whether the episode terminated there.
+
+        :param indices: Entries of ``transition_indices``. A termination whose final observation was not recorded
+            repeats the step's own, which no value target reads.
+        """
+        return self._fitted.observations(self._next_rows[indices]), self._terminated[indices]  # type: ignore[index]
+
+    def sample(self, batch_size: int) -> ExpertSamples:
+        """Draw steps uniformly, with replacement, from NumPy's global generator."""
+        indices = np.random.randint(len(self), size=batch_size)
+        observations = obs_as_tensor(self.observations(indices), self.device)
+        return ExpertSamples(observations, th.as_tensor(self.actions[indices], device=self.device))
+
+
+def _load(expert_data: ExpertData, env: VecEnv | gym.Env, n_demos: int | None) -> Demonstrations:
+    if not (isinstance(expert_data, str) and expert_data == "bundled"):
+        return Demonstrations.load(expert_data, n_demos)
+    from sb3_ilcr.demos.bundled import load_bundled
+
+    env_id = describe_env(env).env_id
+    if env_id is None:
+        raise ValueError(
+            'expert_data="bundled" needs an env from gym.make, and this one has no id. Pass your own demonstrations '
+            "as expert_data, or record some with `sb3-ilcr record`."
+        )
+    if n_demos is not None:
+        check_count("n_demos", n_demos)
+    return load_bundled(env_id, n_demos or BUNDLED_DEMOS)

@@ -1,0 +1,132 @@
+"""The in-memory form of a set of demonstrations."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from itertools import accumulate, islice
+from numbers import Integral
+from typing import Any, TypeAlias
+
+from sb3_ilcr.demos.env_info import EnvInfo
+from sb3_ilcr.demos.episodes import Episode, Game, parts, whole
+from sb3_ilcr.demos.frames import FrameStore
+from sb3_ilcr.demos.readers import read, source_name
+from sb3_ilcr.demos.readers.common import MAX_BYTES, Budget
+
+ExpertData: TypeAlias = "str | os.PathLike | Demonstrations | Mapping[str, Any] | Sequence[Any]"
+
+
+class Demonstrations:
+    """
+    Recorded games, as they were recorded. ``len()`` counts their steps. Most code starts from :meth:`load`.
+
+    :param games: The games
+    :param games_per_demo: How many consecutive games form each demonstration, as ``n_demos`` counts them.
+        By default each game is one.
+    """
+
+    def __init__(self, games: Iterable[Game], games_per_demo: Sequence[int] | None = None) -> None:
+        self.games = list(games)
+        self.games_per_demo = [1] * len(self.games) if games_per_demo is None else list(games_per_demo)
+        if not self.games:
+            raise ValueError("Demonstrations need at least one game.")
+        if sum(self.games_per_demo) != len(self.games) or min(self.games_per_demo) < 1:
+            raise ValueError(f"games_per_demo={self.games_per_demo} does not divide up {len(self.games)} games.")
+
+    @classmethod
+    def load(cls, source: ExpertData, n_demos: int | None = None, *, max_bytes: int = MAX_BYTES) -> "Demonstrations":
+        """
+        Read and check demonstrations in any supported format. No code in a file is ever run.
+
+        :param source: A file, a folder, a Minari dataset or its id, a dict of arrays, an SB3 ``ReplayBuffer``,
+            a ``Demonstrations``, or a list of these, each of which is then one demonstration
+        :param n_demos: Keep only the first so many demonstrations
+        :param max_bytes: Refuse files that together declare more data than this
+        """
+        if n_demos is not None:
+            check_count("n_demos", n_demos)
+        demos = _gather(islice(read(source, Budget(max_bytes)), n_demos))
+        if not demos:
+            raise ValueError(f"{source_name(source)} holds no episodes. Pass a recording with at least one step.")
+        if n_demos is not None and len(demos) < n_demos:
+            raise ValueError(
+                f"n_demos={n_demos}, but {source_name(source)} holds only {len(demos)} demonstration(s). "
+                "Lower n_demos, or record more."
+            )
+        return cls([game for demo in demos for game in demo], [len(demo) for demo in demos])
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the native format under exactly this name. An interruption leaves any earlier file whole."""
+        from sb3_ilcr.demos.native import write_native
+
+        write_native(list(self.demos()), path)
+
+    def demos(self) -> Iterator[list[Game]]:
+        """The games of each demonstration."""
+        for size, stop in zip(self.games_per_demo, accumulate(self.games_per_demo), strict=True):
+            yield self.games[stop - size : stop]
+
+    def without_env(self) -> "Demonstrations":
+        """The same data with no record of its env, to train on purpose in another one."""
+        return Demonstrations([replace(game, env=None) for game in self.games], self.games_per_demo)
+
+    @property
+    def episodes(self) -> list[Episode]:
+        """Every episode, in order."""
+        return [episode for game in self.games for episode in game.episodes]
+
+    @property
+    def n_episodes(self) -> int:
+        """The number of episodes as the env reports them."""
+        return sum(len(game.episodes) for game in self.games)
+
+    @property
+    def n_demos(self) -> int:
+        """The number of demonstrations."""
+        return len(self.games_per_demo)
+
+    @property
+    def returns(self) -> list[float] | None:
+        """The true score of each game, or None unless all are known."""
+        scores = [game.score for game in self.games if game.score is not None]
+        return scores if len(scores) == len(self.games) else None
+
+    @property
+    def env(self) -> EnvInfo | None:
+        """The env of the first game that records one."""
+        return next((game.env for game in self.games if game.env is not None), None)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.episodes))
+
+    def __repr__(self) -> str:
+        return f"<Demonstrations: {self.n_demos} demonstrations, {self.n_episodes} episodes, {len(self)} steps>"
+
+
+def check_count(name: str, value: Any) -> None:
+    """Refuse anything but a positive integer."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be a positive integer, not {value!r}.")
+
+
+def _gather(demos: Iterable[list[Game]]) -> list[list[Game]]:
+    """Move the observations into one array as they are read, which ``ExpertBuffer`` can then share."""
+    stores: dict[tuple, FrameStore] = defaultdict(FrameStore)
+    gathered, places = [], []
+    for demo in demos:
+        games = [replace(game, episodes=[copy(episode) for episode in game.episodes]) for game in demo]
+        for episode in (episode for game in games for episode in game.episodes):
+            place = {}
+            for key, frames in parts(episode.obs).items():
+                kind = (key, frames.shape[1:], frames.dtype)
+                start = stores[kind].add(frames)
+                place[key] = (kind, slice(start, start + len(frames)))
+            episode.obs = {}  # Lets go of the reader's array
+            places.append((episode, place))
+        gathered.append(games)
+    arrays = {kind: store.finish() for kind, store in stores.items()}
+    for episode, place in places:
+        episode.obs = whole({key: arrays[kind][rows] for key, (kind, rows) in place.items()})
+    return gathered

@@ -1,0 +1,166 @@
+"""Fitting recorded observations to an env's single frames."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_ilcr.demos.episodes import first_step
+from sb3_ilcr.demos.fit_actions import Note, as_members, reshaped, whole_number_range
+from sb3_ilcr.demos.frames import PADDING, split_stacks, stack_table, unstack
+
+ATARI_SCREENS = [(height, 160, 3) for height in (210, 214, 230, 250)]
+# Envs overstep their own bounds now and then. Data is refused when over this share of an entry's values do so.
+OUTLIER_SHARE = 0.05
+
+
+@dataclass
+class FrameFitter:
+    """
+    Fits one array of observations: all of them, or one entry of a Dict.
+
+    :param name: Its name in messages
+    :param space: The space of the env's single frames
+    :param n_stack: How many frames the env stacks
+    :param axis: The axis of a frame along which it does, 0 or -1
+    :param warps: Whether the env's frames come from ``WarpFrame``
+    :param note: Called with each conversion
+    """
+
+    name: str
+    space: spaces.Space
+    n_stack: int
+    axis: int
+    warps: bool
+    note: Note
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.space, spaces.Box):
+            whole_number_range(self.space)
+        self.shape: tuple[int, ...] = self.space.shape or ()
+        # The value of a white pixel, if these are images
+        self.white: float | None = None
+        space = self.space
+        if isinstance(space, spaces.Box) and len(self.shape) in (2, 3) and (space.low == 0).all():
+            if (space.high == 255).all():
+                self.white = 255
+            elif (space.high == 1).all() and space.low.dtype.kind == "f":
+                self.white = 1
+
+    def __call__(self, obs: np.ndarray, where: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return an episode's frames, and the table of those that make up each of its observations."""
+        if self.warps and (screens := self._as_screens(obs)) is not None:
+            obs = self._warp(self._pixels(screens, 255, where).astype(np.uint8, copy=False))
+        if (frames := self._arranged(obs, self.shape)) is not None:
+            if self.n_stack > 1:
+                self.note(f"stacked {self.n_stack} frames")
+            return self._values(frames, where), stack_table(len(frames), self.n_stack)
+        frames, table = unstack(self._as_stacks(obs, where))
+        self.note(f"split the stacks of {self.name} into single frames")
+        # Before an episode's start VecFrameStack puts zeros, and Gymnasium's wrapper copies of the first frame.
+        history = frames[: self.n_stack - 1]
+        if (history == frames[self.n_stack - 1]).all():
+            n_padding = len(history)
+        else:
+            n_padding = int(np.cumprod(~history.reshape(len(history), -1).any(axis=1)).sum())
+        return self._values(frames[n_padding:], where), np.maximum(table - n_padding, PADDING)
+
+    def _arranged(self, obs: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
+        """Give each row ``shape``, by no more than moving an image's channels."""
+        if (result := reshaped(obs, shape)) is not None:
+            return result
+        if len(shape) == 3 and obs.ndim == 4:
+            for source, target, word in ((1, -1, "last"), (-1, 1, "first")):
+                moved = np.moveaxis(obs, source, target)
+                if moved.shape[1:] == shape and obs.shape[source] == min(shape):
+                    self.note(f"moved the channels of {self.name} {word}")
+                    return moved
+        return None
+
+    def _as_stacks(self, obs: np.ndarray, where: str) -> np.ndarray:
+        wanted = str(self.shape)
+        if self.n_stack > 1:
+            shape = list(self.shape)
+            shape[self.axis] *= self.n_stack
+            wanted += f", or {tuple(shape)} when stacked"
+            if (stacked := self._arranged(obs, tuple(shape))) is not None:
+                return split_stacks(stacked, self.n_stack, self.axis)
+            if (stacks := reshaped(obs, (self.n_stack, *self.shape))) is not None:
+                return stacks
+        raise ValueError(
+            f"{where}: each step of {self.name} has shape {obs.shape[1:]}, but the env's has {wanted}. Give the env "
+            "the wrappers that the recording had (such as AtariWrapper or VecFrameStack), and check that the data "
+            "comes from this env, with one row per step."
+        )
+
+    def _as_screens(self, obs: np.ndarray) -> np.ndarray | None:
+        return next((screens for shape in ATARI_SCREENS if (screens := self._arranged(obs, shape)) is not None), None)
+
+    def _warp(self, screens: np.ndarray) -> np.ndarray:
+        import gymnasium as gym
+        from stable_baselines3.common.atari_wrappers import WarpFrame
+
+        screen_env: gym.Env = gym.Env()
+        screen_env.observation_space = spaces.Box(0, 255, screens.shape[1:], np.uint8)
+        height, width = (n for n in self.shape if n != 1)
+        warp = WarpFrame(screen_env, width=width, height=height)
+        self.note(f"made raw Atari screens grey and {height}x{width}, taking each as one env step")
+        return np.stack([warp.observation(np.ascontiguousarray(screen)) for screen in screens])
+
+    def _values(self, frames: np.ndarray, where: str) -> np.ndarray:
+        if not isinstance(self.space, spaces.Box):
+            return as_members(frames, self.space, self.name, where)
+        if self.white is not None:
+            frames = self._pixels(frames, self.white, where)
+        if frames.dtype == self.space.dtype:
+            return frames
+        with np.errstate(over="ignore", invalid="ignore"):
+            cast = frames.astype(self.space.dtype)
+        if (wrong := ~np.isfinite(cast) if cast.dtype.kind == "f" else cast != frames).any():
+            raise ValueError(
+                f"{where}: {self.name} is {frames[wrong][0]} at step {first_step(wrong)}, which the env's "
+                f"{self.space.dtype} cannot hold. Store observations as the env gives them, without scaling."
+            )
+        return cast
+
+    def _pixels(self, frames: np.ndarray, white: float, where: str) -> np.ndarray:
+        """Bring images to the range from 0 to ``white``."""
+        if white == 255 and frames.dtype == np.uint8:
+            return frames
+        low, high = frames.min(), frames.max()
+        if white == 1:
+            # A float array of few, small whole numbers is more likely a grid that oversteps its bounds.
+            if low >= 0 and 16 < high <= 255 and (frames % 1 == 0).all():
+                self.note(f"scaled {self.name} from 0-255 to 0-1")
+                return frames.astype(np.float32) / 255
+            return frames
+        scaled = frames.dtype.kind == "f" and 0 < high <= 1
+        if low < 0 or high > 255 or (scaled and (frames % 1 == 0).all() and self.space.dtype == np.uint8):
+            raise ValueError(
+                f"{where}: the pixels of {self.name} run from {low} to {high}, and it is unclear how that maps to the "
+                "env's range of 0 to 255. Store the images as uint8, as the env gives them."
+            )
+        if scaled and not (frames % 1 == 0).all():
+            self.note(f"scaled {self.name} from 0-1 to 0-255")
+            return np.rint(frames * np.float32(255))
+        return np.rint(frames) if self.space.dtype == np.uint8 and frames.dtype.kind == "f" and high > 16 else frames
+
+    def check_bounds(self, frames: np.ndarray, where: str) -> None:
+        """Refuse an episode's frames if they lie outside the env's bounds too often to have come from it."""
+        if not isinstance(self.space, spaces.Box):
+            return
+        low, high = self.space.low.astype(np.float64), self.space.high.astype(np.float64)
+        if frames.min() >= low.max() and frames.max() <= high.min():
+            return
+        margin = np.where(np.isfinite(high - low), 0.01 * (high - low), 1e-6)
+        outside = (frames < low - margin) | (frames > high + margin)
+        counts = outside.sum(axis=0)
+        if counts.max() > max(OUTLIER_SHARE * len(frames), 1):
+            entry = np.unravel_index(counts.argmax(), counts.shape)
+            step = first_step(outside[(slice(None), *entry)])
+            raise ValueError(
+                f"{where}: entry {list(map(int, entry))} of {self.name} is outside the env's range of {low[entry]:g} "
+                f"to {high[entry]:g} in {counts.max()} steps, first at step {step} ({frames[step][entry]:g}). Store "
+                "raw observations from this env, not normalised ones. If the env does give such values, widen its "
+                "observation_space."
+            )
