@@ -22,17 +22,15 @@ _SCREEN, _SIZE, _BANDS = (210, 160, 3), 84, 42
 _BLIND_WRAPPERS = (Monitor, TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
 
-class _LazyMaxAndSkip(gym.Wrapper):
+class _LazyMaxAndSkip(MaxAndSkipEnv):
     """``MaxAndSkipEnv`` that draws only the two screens that it pools."""
 
     def __init__(self, env: gym.Env, skip: int) -> None:
-        super().__init__(env)
-        self._skip = skip
+        super().__init__(env, skip)
         game: Any = env.unwrapped
         self._ale = game.ale
-        self._screens = np.zeros((2, *game.observation_space.shape), np.uint8)
         # The game would draw every frame, those of the no-op start included. Nothing reads what it returns now.
-        game._get_obs = partial(np.empty_like, self._screens[0])
+        game._get_obs = partial(np.empty_like, self._obs_buffer[0])
 
     def reset(self, **kwargs: Any) -> AtariResetReturn:
         _, info = self.env.reset(**kwargs)
@@ -44,10 +42,10 @@ class _LazyMaxAndSkip(gym.Wrapper):
             _, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
             if slot >= 0:
-                self._ale.getScreenRGB(self._screens[slot])
+                self._ale.getScreenRGB(self._obs_buffer[slot])
             if terminated or truncated:
                 break
-        return np.maximum(*self._screens), total, terminated, truncated, info
+        return np.maximum(*self._obs_buffer), total, terminated, truncated, info
 
 
 class _LazyWarpFrame(WarpFrame):

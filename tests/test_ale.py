@@ -7,6 +7,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 from sb3_ilcr.ale import FastAtariWrapper
+from sb3_ilcr.demos.live_env import describe_env
 
 gym.register_envs(ale_py)
 
@@ -46,6 +47,7 @@ def test_is_identical_to_atari_wrapper(game, wrapper_kwargs, env_kwargs):
 def test_describes_itself_as_atari_wrapper_does():
     env = make("Pong", FastAtariWrapper)
     assert env.env_is_wrapped(AtariWrapper) == [True]
+    assert describe_env(env) == describe_env(make("Pong", AtariWrapper))
     assert env.get_attr("spec")[0].id == "PongNoFrameskip-v4"
 
 
