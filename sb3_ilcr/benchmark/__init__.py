@@ -1,0 +1,1 @@
+"""Grids of training runs, their result rows, and reports on them."""
