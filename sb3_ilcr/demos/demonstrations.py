@@ -12,8 +12,9 @@ from typing import Any, TypeAlias
 from sb3_ilcr.demos.env_info import EnvInfo
 from sb3_ilcr.demos.episodes import Episode, Game, parts, whole
 from sb3_ilcr.demos.frames import FrameStore
-from sb3_ilcr.demos.readers import read, source_name
+from sb3_ilcr.demos.native import write_native
 from sb3_ilcr.demos.readers.common import MAX_BYTES, Budget
+from sb3_ilcr.demos.sources import read
 
 ExpertData: TypeAlias = "str | os.PathLike | Demonstrations | Mapping[str, Any] | Sequence[Any]"
 
@@ -48,19 +49,18 @@ class Demonstrations:
         if n_demos is not None:
             check_count("n_demos", n_demos)
         demos = _gather(islice(read(source, Budget(max_bytes)), n_demos))
+        name = source if isinstance(source, str | os.PathLike) else "expert_data"
         if not demos:
-            raise ValueError(f"{source_name(source)} holds no episodes. Pass a recording with at least one step.")
+            raise ValueError(f"{name} holds no episodes. Pass a recording with at least one step.")
         if n_demos is not None and len(demos) < n_demos:
             raise ValueError(
-                f"n_demos={n_demos}, but {source_name(source)} holds only {len(demos)} demonstration(s). "
+                f"n_demos={n_demos}, but {name} holds only {len(demos)} demonstration(s). "
                 "Lower n_demos, or record more."
             )
         return cls([game for demo in demos for game in demo], [len(demo) for demo in demos])
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the native format under exactly this name. An interruption leaves any earlier file whole."""
-        from sb3_ilcr.demos.native import write_native
-
         write_native(list(self.demos()), path)
 
     def demos(self) -> Iterator[list[Game]]:

@@ -7,6 +7,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from sb3_ilcr.demos.readers.common import Budget
+
+_SPACES = ("observation_space", "action_space")
+_ENDS = ("low", "high")
+
 
 @dataclass
 class EnvInfo:
@@ -38,16 +43,14 @@ class EnvInfo:
         return {**vars(self), **{name: _space_to_json(getattr(self, name)) for name in _SPACES}}
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "EnvInfo":
-        observation_space, action_space = (_space_from_json(data[name]) for name in _SPACES)
+    def from_json(cls, data: dict[str, Any], budget: Budget, where: str) -> "EnvInfo":
+        observation_space, action_space = (_space_from_json(data[name], budget, where) for name in _SPACES)
         return cls(data["env_id"], observation_space, action_space, data["preprocessing"], data["action_meanings"])
-
-
-_SPACES = ("observation_space", "action_space")
 
 
 def _bound_to_json(bound: np.ndarray) -> Any:
     # Text, because JSON has no infinity. An image's bounds are one value.
+    bound = bound.astype(np.uint8) if bound.dtype == bool else bound
     return str(bound.flat[0]) if (bound == bound.flat[0]).all() else bound.astype(str).tolist()
 
 
@@ -66,19 +69,20 @@ def _space_to_json(space: spaces.Space | None) -> dict[str, Any] | None:
     return None
 
 
-def _space_from_json(data: dict[str, Any] | None) -> Any:
+def _space_from_json(data: dict[str, Any] | None, budget: Budget, where: str) -> Any:
     if data is None:
         return None
     if data["type"] == "Dict":
-        return spaces.Dict({key: _space_from_json(part) for key, part in data["spaces"].items()})
+        return spaces.Dict({key: _space_from_json(part, budget, where) for key, part in data["spaces"].items()})
     if data["type"] == "Box":
-        low, high = (np.broadcast_to(np.array(data[end]).astype(data["dtype"]), data["shape"]) for end in _ENDS)
+        budget.spend((4, *data["shape"]), data["dtype"], where)  # A Box holds four arrays of its shape
+        number = np.uint8 if data["dtype"] == "bool" else data["dtype"]
+        low, high = (
+            np.broadcast_to(np.array(data[end]).astype(number).astype(data["dtype"]), data["shape"]) for end in _ENDS
+        )
         return spaces.Box(low, high, dtype=data["dtype"])
     if data["type"] == "Discrete":
         return spaces.Discrete(data["n"], start=data["start"])
     if data["type"] == "MultiDiscrete":
         return spaces.MultiDiscrete(data["nvec"], start=data["start"])
     return spaces.MultiBinary(data["n"])
-
-
-_ENDS = ("low", "high")

@@ -20,7 +20,7 @@ NAMES = {
     "episode": ("episode", "episode_id", "episode_ids", "episode_index"),
     "indices": ("indices",),
 }
-_FLAGS = ("episode_starts", "terminations", "truncations", "dones")
+FLAGS = ("episode_starts", "terminations", "truncations", "dones")
 
 
 def select(source: Mapping[str, Any], where: str) -> dict[str, Any]:
@@ -95,10 +95,10 @@ def _per_step(data: dict[str, Any], role: str, n_steps: int, where: str) -> np.n
             f"{where}: {role} has shape {values.shape}, but there are {n_steps} actions. Give one value per action."
         )
     values = values.reshape(-1)
-    if role in _FLAGS and (wrong := (values != 0) & (values != 1)).any():
+    if role in FLAGS and (wrong := (values != 0) & (values != 1)).any():
         step = first_step(wrong)
         raise ValueError(f"{where}: {role} is {values[step]} at step {step}. Give a flag per step, 0 or 1.")
-    return values.astype(bool) if role in _FLAGS else values
+    return values.astype(bool) if role in FLAGS else values
 
 
 def _boundaries(data: dict[str, Any], n_steps: int, where: str) -> tuple[list[int], list[End]]:
@@ -106,11 +106,11 @@ def _boundaries(data: dict[str, Any], n_steps: int, where: str) -> tuple[list[in
     # imitation's "terminal" has one value per episode and is true at time limits too, so it says nothing.
     imitation = "indices" in data and np.size(data.get("dones", ())) == np.size(data["indices"]) + 1
     roles = [
-        role for role in _FLAGS if role in data and not (role == "dones" and (imitation or np.isscalar(data[role])))
+        role for role in FLAGS if role in data and not (role == "dones" and (imitation or np.isscalar(data[role])))
     ]
     flags = {role: _per_step(data, role, n_steps, where) for role in roles}
     never = np.zeros(n_steps, dtype=bool)
-    starts, terminated, truncated, done = (flags.get(role, never) for role in _FLAGS)
+    starts, terminated, truncated, done = (flags.get(role, never) for role in FLAGS)
     if "truncations" in flags and "terminations" not in flags:
         terminated = done & ~truncated
     last = terminated | truncated | done
@@ -118,7 +118,13 @@ def _boundaries(data: dict[str, Any], n_steps: int, where: str) -> tuple[list[in
     last[-1] = True
     if "episode" in data and np.size(data["episode"]) > 1:
         ids = _per_step(data, "episode", n_steps, where)
-        last[:-1] |= ids[1:] != ids[:-1]
+        changes = np.flatnonzero(ids[1:] != ids[:-1])
+        if len(np.unique(ids)) <= len(changes):
+            raise ValueError(
+                f"{where}: an episode number comes back after another. Give each episode its own number, and sort "
+                "the rows by episode and then by step."
+            )
+        last[changes] = True
     if imitation:
         indices = as_numbers(data["indices"], "indices", where).astype(np.int64)
         if (np.diff([0, *indices, n_steps]) < 1).any():

@@ -1,6 +1,7 @@
-"""What all readers share: the size limit and optional libraries."""
+"""What all readers share: the size limit, the order of names and optional libraries."""
 
 import math
+import re
 from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
@@ -32,9 +33,14 @@ class Budget:
             )
 
 
+def natural_order(name: str) -> list[str | int]:
+    """A sorting key under which ``demo_2`` comes before ``demo_10``."""
+    return [int(piece) if number % 2 else piece for number, piece in enumerate(re.split(r"([0-9]+)", name))]
+
+
 def require(module: str, package: str, where: str) -> ModuleType:
     """Import a format's own library, or say how to install it."""
     try:
         return import_module(module)
     except ImportError as error:
-        raise ImportError(f'{where}: reading this format needs {module}. Run: pip install "{package}"') from error
+        raise ImportError(f"{where}: this format needs {module} ({error}). Run: pip install {package}") from error

@@ -1,0 +1,82 @@
+"""Minari datasets, read by Minari."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sb3_ilcr.demos.env_info import EnvInfo
+from sb3_ilcr.demos.episodes import End, Episode, Game, parts
+from sb3_ilcr.demos.readers.common import Budget, require
+
+_PACKAGES = '"minari[arrow,hdf5]" pillow'
+
+
+def dataset_folder(folder: Path) -> Path | None:
+    """The ``data`` folder of a Minari dataset, given that folder or its parent."""
+    for data in (folder / "data", folder):
+        if (data / "metadata.json").exists() and ((data / "main_data.hdf5").exists() or (data / "0").is_dir()):
+            return data
+    return None
+
+
+def local_dataset(dataset_id: str) -> Path:
+    """Where Minari keeps a dataset. Nothing is downloaded."""
+    folder = Path(require("minari.storage", _PACKAGES, dataset_id).get_dataset_path(dataset_id))
+    if not folder.exists():
+        raise FileNotFoundError(
+            f"{dataset_id}: no such file, and no such Minari dataset in {folder}. "
+            f"Check the name, or run: minari download {dataset_id}"
+        )
+    return folder
+
+
+def _open(folder: Path) -> Any:
+    metadata = json.loads((folder / "metadata.json").read_bytes())
+    if not {"observation_space", "action_space"} <= metadata.keys():
+        raise ValueError(
+            f"{folder}: metadata.json lists no spaces, so Minari would run the code that its env_spec names. "
+            "If you trust the dataset, pass minari.MinariDataset(folder) instead of the path."
+        )
+    return require("minari", _PACKAGES, str(folder)).MinariDataset(folder)
+
+
+def read_minari(source: Any, budget: Budget) -> Iterator[Game]:
+    """Read a ``MinariDataset``, or the ``data`` folder of one."""
+    dataset = _open(source) if isinstance(source, Path) else source
+    where, env = str(dataset.storage.data_path), _env_info(dataset)
+    step_spaces = [*parts(dataset.observation_space).values(), dataset.action_space]
+    for space in step_spaces:
+        if space.shape is None:
+            raise ValueError(f"{where}: the space {space} is not supported. Record with a wrapper that flattens it.")
+    step_bytes = sum(np.prod(space.shape, dtype=int) * space.dtype.itemsize for space in step_spaces)
+    for index in dataset.episode_indices:
+        place = f"{where}, episode {index}"
+        (metadata,) = dataset.storage.get_episode_metadata([index])
+        budget.spend((metadata["total_steps"] + 1, step_bytes), np.uint8, place)
+        (data,) = dataset.iterate_episodes([index])
+        end: End = (
+            "terminated" if any(data.terminations[-1:]) else "truncated" if any(data.truncations[-1:]) else "unknown"
+        )
+        yield Game([Episode(data.observations, data.actions, data.rewards, end, place)], env=env)
+
+
+def _env_info(dataset: Any) -> EnvInfo:
+    info = EnvInfo(None, dataset.observation_space, dataset.action_space)
+    spec = dataset.env_spec
+    if spec is None:
+        return info
+    info.env_id = spec.id
+    wrappers = {wrapper.name: wrapper.kwargs or {} for wrapper in spec.additional_wrappers}
+    if "NormalizeObservation" in wrappers:
+        info.preprocessing["normalize_observation"] = True
+    if "AtariEnv" in str(spec.entry_point):
+        frames = next((name for name in ("WarpFrame", "AtariPreprocessing") if name in wrappers), "raw")
+        info.preprocessing["frames"] = frames
+        # SB3's wrappers leave their arguments out of the spec.
+        if "frameskip" in spec.kwargs and not {"MaxAndSkipEnv", "MaxAndSkipObservation"} & wrappers.keys():
+            skip = wrappers.get("AtariPreprocessing", {}).get("frame_skip", 1)
+            info.preprocessing["frame_skip"] = (skip * np.array(spec.kwargs["frameskip"])).tolist()
+    return info
