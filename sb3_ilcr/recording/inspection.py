@@ -1,0 +1,135 @@
+"""Describing demonstrations in words and numbers."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_ilcr.buffers import ExpertBuffer
+from sb3_ilcr.demos import Demonstrations, EnvInfo, Episode, Game
+from sb3_ilcr.demos.episodes import obs_name, parts
+from sb3_ilcr.demos.fitting import fit_to_env
+from sb3_ilcr.demos.live_env import describe_env
+
+_MAX_ROWS = 40
+_BAR_WIDTH = 30
+_BINS = 8
+_BATCH = 256
+
+
+def summarize(demos: Demonstrations) -> str:
+    """The counts, lengths, returns, episodes and action histogram, as text."""
+    info, episodes = demos.env or EnvInfo(), demos.episodes
+    settings = ", ".join(f"{name}={value}" for name, value in info.preprocessing.items())
+    ends = Counter(episode.end for episode in episodes)
+    facts = {
+        "Contents": f"{demos.n_demos} demonstration(s), {demos.n_episodes} episode(s), {len(demos)} steps",
+        "Recorded in": (info.env_id or "an unknown env") + (f" ({settings})" if settings else ""),
+        "Observations": "; ".join(_observation_ranges(episodes)),
+        "Lengths": _spread([len(episode) for episode in episodes]),
+        "Returns": "unknown" if demos.returns is None else _spread(demos.returns),
+        "Ends": ", ".join(f"{number} {end}" for end, number in ends.most_common()),
+    }
+    lines = [f"{name:<14}{text}" for name, text in facts.items()]
+    lines += ["", f"{'Demo':>4}{'Episode':>9}{'Steps':>8}  {'End':<10}{'Return':>11}", *_capped([*_rows(demos)])]
+    lines += _action_histograms(episodes, info)
+    # Names come from the file, and must not steer the terminal.
+    return "\n".join("".join(char if char.isprintable() else "?" for char in line).rstrip() for line in lines)
+
+
+def check_fit(demos: Demonstrations, env: VecEnv) -> tuple[bool, str]:
+    """Whether training in the env would accept the demonstrations, and a sentence that says how or why not."""
+    name = describe_env(env).env_id
+    try:
+        conversions = fit_to_env(demos, env).conversions
+    except ValueError as error:
+        return False, f"Does not fit {name}: {error}"
+    return True, f"Fits {name}. Converted: {'; '.join(conversions) or 'nothing'}."
+
+
+def select_episode(demos: Demonstrations, number: int) -> Demonstrations:
+    """One episode, counted from 1, with the record of its env."""
+    if not 1 <= number <= demos.n_episodes:
+        raise ValueError(f"There is no episode {number}. Choose one from 1 to {demos.n_episodes}.")
+    episode, env = [(episode, game.env) for game in demos.games for episode in game.episodes][number - 1]
+    return Demonstrations([Game([episode], env=env)])
+
+
+def recorded_env_id(demos: Demonstrations) -> str | None:
+    """The recording's env id if it is registered already. A file may not name a module to import."""
+    env_id = (demos.env or EnvInfo()).env_id
+    return env_id if env_id in gym.registry else None
+
+
+def episode_energies(model_path: Path, episode: Demonstrations, env: VecEnv) -> tuple[np.ndarray, float]:
+    """The energy of each step under a saved ILCR model, and the model's threshold."""
+    from stable_baselines3.common.save_util import load_from_zip_file
+
+    from sb3_ilcr.ilcr import ILCR
+
+    data, _, _ = load_from_zip_file(model_path, device="cpu")
+    if data is None or data.get("energy_threshold") is None:
+        raise ValueError(f"{model_path} has no energy threshold. Name an ILCR model that has been trained.")
+    model, buffer = ILCR.load(model_path), ExpertBuffer(episode, env)
+    batches = (buffer.observations(slice(start, start + _BATCH)) for start in range(0, len(buffer), _BATCH))
+    return np.concatenate([model.energy(batch) for batch in batches]), float(data["energy_threshold"])
+
+
+def _spread(values: list[int] | list[float]) -> str:
+    return f"mean {np.mean(values):.1f} +/- {np.std(values):.1f}, from {min(values):g} to {max(values):g}"
+
+
+def _capped(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= _MAX_ROWS else [*lines[:_MAX_ROWS], f"... and {len(lines) - _MAX_ROWS} more"]
+
+
+def _observation_ranges(episodes: list[Episode]) -> Iterator[str]:
+    kinds: dict[str, list[np.ndarray]] = {}
+    for episode in episodes:
+        for key, obs in parts(episode.obs).items():
+            kinds.setdefault(f"{obs_name(key) if key else ''} {obs.shape[1:]} {obs.dtype}".strip(), []).append(obs)
+    for kind, arrays in kinds.items():
+        yield f"{kind}, from {min(obs.min() for obs in arrays):.4g} to {max(obs.max() for obs in arrays):.4g}"
+
+
+def _rows(demos: Demonstrations) -> Iterator[str]:
+    """A row for each episode. A game's return stands beside its last."""
+    number = 0
+    for demo, games in enumerate(demos.demos(), 1):
+        for game in games:
+            for episode in game.episodes:
+                number += 1
+                score = f"{game.score:g}" if game.score is not None and episode is game.episodes[-1] else ""
+                yield f"{demo:>4}{number:>9}{len(episode):>8}  {episode.end:<10}{score:>11}"
+
+
+def _action_histograms(episodes: list[Episode], info: EnvInfo) -> list[str]:
+    arrays = [episode.actions.reshape(len(episode), -1) for episode in episodes]
+    if len({array.shape[1] for array in arrays}) > 1:
+        return ["", "The episodes' actions differ in shape."]
+    columns, lines = np.concatenate(arrays).astype(np.float64).T, []
+    for index, column in enumerate(columns[:_MAX_ROWS]):
+        counts = _counts(column, info)
+        width, most = max(map(len, counts)), max(counts.values())
+        lines += ["", "Actions" if len(columns) == 1 else f"Actions, dimension {index} of {len(columns)}"]
+        lines += [
+            f"  {label:<{width}}{count:>8}{count / len(column):>7.1%}  {'#' * round(_BAR_WIDTH * count / most)}"
+            for label, count in counts.items()
+        ]
+    return lines
+
+
+def _counts(column: np.ndarray, info: EnvInfo) -> dict[str, int]:
+    """How often each value occurs, those of the space that never do included, or else a few bins."""
+    values, counts = np.unique(column, return_counts=True)
+    if len(values) == 1 or (len(values) <= _MAX_ROWS and (values == values.round()).all()):
+        space, names = info.action_space, dict(enumerate(info.action_meanings or []))
+        small = isinstance(space, gym.spaces.Discrete) and space.n <= _MAX_ROWS
+        found = dict.fromkeys(space.start + np.arange(space.n) if small else [], 0)  # type: ignore[union-attr]
+        found.update(zip(values, counts, strict=True))
+        return {f"{value:g} {names.get(value, '')}": count for value, count in sorted(found.items())}
+    counts, edges = np.histogram(column, _BINS)
+    return {f"{edges[index]:>10.6g} to {edges[index + 1]:<10.6g}": count for index, count in enumerate(counts)}
