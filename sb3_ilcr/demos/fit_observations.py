@@ -47,23 +47,44 @@ class FrameFitter:
             elif (space.high == 1).all() and space.low.dtype.kind == "f":
                 self.white = 1
 
-    def __call__(self, obs: np.ndarray, where: str) -> tuple[np.ndarray, np.ndarray]:
-        """Return an episode's frames, and the table of those that make up each of its observations."""
+    def __call__(self, obs: np.ndarray, where: str, same_space: bool) -> tuple[np.ndarray, np.ndarray]:
+        """
+        Return an episode's frames, and the table of those that make up each of its observations.
+
+        :param same_space: Whether the recording's env had this very space. Then its values are right as they are,
+            even where the env disregards its own bounds.
+        """
         if self.warps and (screens := self._as_screens(obs)) is not None:
             obs = self._warp(self._pixels(screens, 255, where).astype(np.uint8, copy=False))
-        if (frames := self._arranged(obs, self.shape)) is not None:
+        if (frames := self._arranged(obs, self.shape)) is None:
+            frames, table = self._unstacked(self._as_stacks(obs, where))
+        else:
+            table = stack_table(len(frames), self.n_stack)
             if self.n_stack > 1:
                 self.note(f"stacked {self.n_stack} frames")
-            return self._values(frames, where), stack_table(len(frames), self.n_stack)
-        frames, table = unstack(self._as_stacks(obs, where))
+        if not isinstance(self.space, spaces.Box):
+            return as_members(frames, self.space, self.name, where), table
+        if self.white is not None and not same_space:
+            frames = self._pixels(frames, self.white, where)
+        frames = self._cast(frames, where)
+        if not same_space:
+            self._check_bounds(frames, self.space, where)
+        return frames, table
+
+    def _unstacked(self, stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         self.note(f"split the stacks of {self.name} into single frames")
+        frames, table = unstack(stacks)
+        n_rolling = len(stacks) + self.n_stack - 1
+        if len(frames) > n_rolling and len((backwards := unstack(stacks[:, ::-1]))[0]) == n_rolling:
+            self.note("put each stack's newest frame last")
+            frames, table = backwards
         # Before an episode's start VecFrameStack puts zeros, and Gymnasium's wrapper copies of the first frame.
         history = frames[: self.n_stack - 1]
         if (history == frames[self.n_stack - 1]).all():
             n_padding = len(history)
         else:
             n_padding = int(np.cumprod(~history.reshape(len(history), -1).any(axis=1)).sum())
-        return self._values(frames[n_padding:], where), np.maximum(table - n_padding, PADDING)
+        return frames[n_padding:], np.maximum(table - n_padding, PADDING)
 
     def _arranged(self, obs: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
         """Give each row ``shape``, by no more than moving an image's channels."""
@@ -107,11 +128,7 @@ class FrameFitter:
         self.note(f"made raw Atari screens grey and {height}x{width}, taking each as one env step")
         return np.stack([warp.observation(np.ascontiguousarray(screen)) for screen in screens])
 
-    def _values(self, frames: np.ndarray, where: str) -> np.ndarray:
-        if not isinstance(self.space, spaces.Box):
-            return as_members(frames, self.space, self.name, where)
-        if self.white is not None:
-            frames = self._pixels(frames, self.white, where)
+    def _cast(self, frames: np.ndarray, where: str) -> np.ndarray:
         if frames.dtype == self.space.dtype:
             return frames
         with np.errstate(over="ignore", invalid="ignore"):
@@ -145,11 +162,9 @@ class FrameFitter:
             return np.rint(frames * np.float32(255))
         return np.rint(frames) if self.space.dtype == np.uint8 and frames.dtype.kind == "f" and high > 16 else frames
 
-    def check_bounds(self, frames: np.ndarray, where: str) -> None:
+    def _check_bounds(self, frames: np.ndarray, space: spaces.Box, where: str) -> None:
         """Refuse an episode's frames if they lie outside the env's bounds too often to have come from it."""
-        if not isinstance(self.space, spaces.Box):
-            return
-        low, high = self.space.low.astype(np.float64), self.space.high.astype(np.float64)
+        low, high = space.low.astype(np.float64), space.high.astype(np.float64)
         if frames.min() >= low.max() and frames.max() <= high.min():
             return
         margin = np.where(np.isfinite(high - low), 0.01 * (high - low), 1e-6)

@@ -14,6 +14,8 @@ from sb3_ilcr.demos.fit_observations import FrameFitter
 from sb3_ilcr.demos.frames import PADDING, FrameStore
 from sb3_ilcr.demos.live_env import Pipeline, describe_env
 
+_LIFE_LOSS = "terminal_on_life_loss"
+
 
 @dataclass
 class Fitted:
@@ -70,14 +72,13 @@ def fit_to_env(demos: Demonstrations, env: VecEnv | gym.Env) -> Fitted:
     for game in demos.games:
         recorded = game.env or EnvInfo()
         _check_env(recorded, live, game.episodes[0].source)
-        # An env that oversteps its declared bounds does so in its own recordings too.
+        if recorded.preprocessing.get("jpeg"):
+            note("decoded JPEG images, which differ slightly from the env's")
         same_space = recorded.observation_space == live.observation_space
         lives_differ = recorded.preprocessing.get(_LIFE_LOSS) and live.preprocessing.get(_LIFE_LOSS) is False
         for episode in game.episodes:
             for key, obs in _entries(episode, fitters, note).items():
-                frames, table = fitters[key](obs, episode.source)
-                if not same_space:
-                    fitters[key].check_bounds(frames, episode.source)
+                frames, table = fitters[key](obs, episode.source, same_space)
                 tables[key].append(np.where(table == PADDING, PADDING, table + stores[key].add(frames)))
             actions.append(fit_actions(episode, recorded, live, note))
             end = episode.end
@@ -95,9 +96,6 @@ def fit_to_env(demos: Demonstrations, env: VecEnv | gym.Env) -> Fitted:
         episodes,
         list(conversions),
     )
-
-
-_LIFE_LOSS = "terminal_on_life_loss"
 
 
 def _check_env(recorded: EnvInfo, live: EnvInfo, where: str) -> None:

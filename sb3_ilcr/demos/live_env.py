@@ -91,13 +91,10 @@ def describe_env(env: VecEnv | gym.Env) -> EnvInfo:
     """
     Describe an env without stepping or resetting it.
 
-    :param env: A Gymnasium env or a VecEnv, in this process or in others. A VecEnv that holds no Gymnasium envs can
-        describe itself with an ``env_info`` attribute.
+    :param env: A Gymnasium env or a VecEnv, in this process or in others.
     """
     pipeline = Pipeline(env)
     base = pipeline.env.unwrapped
-    if isinstance(own := getattr(base, "env_info", None), EnvInfo):
-        return own
     info = EnvInfo(None, pipeline.frame_env.observation_space, pipeline.env.action_space)
     try:
         # "<Monitor<PongEnv<Pong-v5>>>". Asking for the spec would kill a subprocess whose spec holds a lambda.

@@ -1,6 +1,7 @@
 """Minari datasets, read by Minari."""
 
 import json
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -65,6 +66,9 @@ def read_minari(source: Any, budget: Budget) -> Iterator[Game]:
 
 def _env_info(dataset: Any) -> EnvInfo:
     info = EnvInfo(None, dataset.observation_space, dataset.action_space)
+    is_image = getattr(sys.modules["minari.dataset.minari_storage"], "is_image_space", lambda _: False)
+    if getattr(dataset.storage, "jpeg_encoding", True) and any(map(is_image, parts(info.observation_space).values())):
+        info.preprocessing["jpeg"] = True
     spec = dataset.env_spec
     if spec is None:
         return info

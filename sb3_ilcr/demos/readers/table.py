@@ -24,8 +24,12 @@ _ROLES = {name: role for role, names in NAMES.items() for name in names if role 
 _VECTORS = ("obs", "next_obs", "actions")
 _PREFIX = "|".join(sorted((name for name, role in _ROLES.items() if role in _VECTORS), key=len, reverse=True))
 _COLUMN = re.compile(
-    rf"(?P<name>{_PREFIX})(?:[./](?P<key>\D.*?)(?:\[(?P<at>\d+)\]|[./_](?P<part>\d+))?|[-_./ \[]*(?P<index>\d+)\]?|[-_ ].+)",
-    re.I,
+    rf"""(?P<name>{_PREFIX}) (?:
+        [./](?P<key>\D.*?) (?:[./_\[](?P<part>\d+)\]?)?  # obs.arm_0
+        | [-_./ \[]*(?P<index>\d+)\]?                    # obs_0
+        | [-_ ].+                                        # obs_speed
+    )""",
+    re.IGNORECASE | re.VERBOSE,
 )
 _WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -61,10 +65,9 @@ def read_table(path: Path, budget: Budget) -> Iterator[Episode]:
 def _find_header(file: TextIO, path: Path) -> tuple[int, str, list[str], Layout]:
     """Read up to the first line that, under some delimiter, names both observations and actions."""
     for number, line in enumerate(islice(file, _MAX_TITLE_LINES), start=1):
+        text = line.replace("\0", "?").lstrip("#")  # np.savetxt writes the header as a comment
         for delimiter in sorted(",;\t|", key=line.count, reverse=True):
-            cells = next(
-                csv.reader([line.replace("\0", "?").lstrip("#")], delimiter=delimiter, skipinitialspace=True), []
-            )
+            cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
             header = [cell.strip() for cell in cells]
             if {"obs", "actions"} <= {column[0] for column in map(_column, header) if column}:
                 return number, delimiter, header, _layout(header, f"{path}, line {number}")
@@ -80,7 +83,7 @@ def _column(name: str) -> tuple[str, str, int | None] | None:
         return role, "", 0
     if not (match := _COLUMN.fullmatch(name)):
         return None
-    index = match["index"] or match["at"] or match["part"] or ("0" if match["key"] else None)
+    index = match["index"] or match["part"] or ("0" if match["key"] else None)
     return _ROLES[match["name"].lower()], match["key"] or "", None if index is None else int(index)
 
 
@@ -89,9 +92,9 @@ def _layout(header: list[str], where: str) -> Layout:
     for position, column in enumerate(map(_column, header)):
         if column is not None:
             role, key, index = column
-            found[role, key if role != "actions" else ""].append(
-                (None if role == "actions" and key else index, position)
-            )
+            if role == "actions" and key:  # Only observations have keys
+                key, index = "", None
+            found[role, key].append((index, position))
     layout = {}
     for name, columns in found.items():
         # Beside "action" or "action_0", a column such as "action_name" is a remark.
