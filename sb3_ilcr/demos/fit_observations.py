@@ -1,5 +1,6 @@
 """Fitting recorded observations to an env's single frames."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -87,9 +88,13 @@ class FrameFitter:
         return frames[n_padding:], np.maximum(table - n_padding, PADDING)
 
     def _arranged(self, obs: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
-        """Give each row ``shape``, by no more than moving an image's channels."""
+        """Give each row ``shape``, where there is only one way to do so."""
         if (result := reshaped(obs, shape)) is not None:
             return result
+        # Rows of a table. With three true axes, their order would be a guess.
+        if obs.shape[1:] == (math.prod(shape),) and sum(n > 1 for n in shape) == 2:
+            self.note(f"folded the flat rows of {self.name} into {shape}")
+            return obs.reshape(len(obs), *shape)
         if len(shape) == 3 and obs.ndim == 4:
             for source, target, word in ((1, -1, "last"), (-1, 1, "first")):
                 moved = np.moveaxis(obs, source, target)

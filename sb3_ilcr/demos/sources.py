@@ -82,13 +82,15 @@ def _read_path(source: str | os.PathLike, budget: Budget) -> Demos:
         path = local_dataset(source)
     if source == "" or not path.exists():
         raise FileNotFoundError(f"{source}: no such file or folder (looked from {Path.cwd()}). Check the path.")
+    if not path.name:
+        path = path.absolute()  # "." says little in a message
     try:
         yield from _read_folder(path, budget) if path.is_dir() else _read_file(path, budget)
     except ImportError:
         raise
     except Exception as error:
         # Libraries report damage with all kinds of errors, which seldom name the file.
-        if isinstance(error, ValueError | OSError) and str(path) in str(error):
+        if isinstance(error, PermissionError) or (isinstance(error, ValueError) and str(error).startswith(str(path))):
             raise
         raise ValueError(
             f"{path}: the data is cut off, damaged or in another format ({type(error).__name__}: {error}). "

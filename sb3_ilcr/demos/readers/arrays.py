@@ -44,9 +44,11 @@ def read_arrays(source: Mapping[str, Any], where: str) -> Iterator[Episode]:
     """Split named arrays into episodes."""
     data = select(source, where)
     if _lists_episodes(data):
+        for role, values in data.items():
+            if not np.iterable(values) or len(values) != len(data["actions"]):
+                raise ValueError(f"{where}: obs and actions have one entry per episode. Give {role} one each too.")
         for number in range(len(data["actions"])):
-            one = {role: values[number] for role, values in data.items() if len(values) == len(data["actions"])}
-            yield from _split({role: values for role, values in one.items() if np.iterable(values)}, where, number)
+            yield from _split({role: values[number] for role, values in data.items()}, where, number)
     else:
         yield from _split(data, where, 0)
 
@@ -89,7 +91,10 @@ def _split(data: dict[str, Any], where: str, first_number: int) -> Iterator[Epis
 
 
 def _per_step(data: dict[str, Any], role: str, n_steps: int, where: str) -> np.ndarray:
-    values = as_numbers(data[role], role, where)
+    values = data[role]
+    if role in FLAGS[1:] and not np.iterable(values):  # One flag says how the last step ended
+        values = [0] * (n_steps - 1) + [values]
+    values = as_numbers(values, role, where)
     if values.size != n_steps:
         raise ValueError(
             f"{where}: {role} has shape {values.shape}, but there are {n_steps} actions. Give one value per action."
@@ -105,9 +110,7 @@ def _boundaries(data: dict[str, Any], n_steps: int, where: str) -> tuple[list[in
     """Where each episode stops, and how."""
     # imitation's "terminal" has one value per episode and is true at time limits too, so it says nothing.
     imitation = "indices" in data and np.size(data.get("dones", ())) == np.size(data["indices"]) + 1
-    roles = [
-        role for role in FLAGS if role in data and not (role == "dones" and (imitation or np.isscalar(data[role])))
-    ]
+    roles = [role for role in FLAGS if role in data and not (role == "dones" and imitation)]
     flags = {role: _per_step(data, role, n_steps, where) for role in roles}
     never = np.zeros(n_steps, dtype=bool)
     starts, terminated, truncated, done = (flags.get(role, never) for role in FLAGS)
