@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 import tempfile
@@ -254,3 +255,13 @@ def test_an_interrupted_save_keeps_the_old_file(env, episodes, tmp_path, monkeyp
         Demonstrations.load(episodes[:1]).save(path)
     assert Demonstrations.load(path).n_episodes == 3
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_the_manual_s_examples(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[1] / "docs" / "demonstrations.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+        exec(code, {})
+    assert Demonstrations.load("cartpole.npz").env.env_id == "CartPole-v1"
+    Path("play.csv").write_text(re.search(r"```csv\n(.*?)```", manual, re.DOTALL)[1])
+    assert [(len(episode), episode.n_obs) for episode in Demonstrations.load("play.csv").episodes] == [(2, 3), (1, 1)]
