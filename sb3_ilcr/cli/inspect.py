@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_env_options(parser, "check that the demonstrations fit this Gymnasium id")
     parser.add_argument("--n-demos", type=int, metavar="N", help="read only the first N demonstrations")
     pictures = parser.add_argument_group("pictures of one episode")
-    pictures.add_argument("--episode", type=int, default=1, metavar="K", help="which one, from 1 (default: 1)")
+    pictures.add_argument("--episode", type=int, default=0, metavar="K", help="which one, as listed (default: 0)")
     pictures.add_argument("--gif", metavar="FILE", help="write it as a GIF")
     pictures.add_argument("--fps", type=float, default=30, help="the GIF's steps per second (default: 30)")
     pictures.add_argument("--model", help="plot its energy under this ILCR model: a zip, an RL Zoo folder or a hub id")

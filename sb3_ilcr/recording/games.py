@@ -74,7 +74,7 @@ class GameLog(VecEnvWrapper):
             frames += (info["terminal_observation"],)
         end: End = "truncated" if info.get("TimeLimit.truncated") else "terminated"
         obs: Any = frames
-        episode = Episode(obs, np.array(actions), np.array(rewards), end, f"recorded game {number + 1}")
+        episode = Episode(obs, np.array(actions), np.array(rewards), end, f"recorded game {number}")
         earlier = self._games[number].episodes if number in self._games else []
         # The Monitor sees rewards before they are clipped, and reports an episode only when the game is over.
         over = "episode" in info or not self._lives

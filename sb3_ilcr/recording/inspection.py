@@ -1,5 +1,6 @@
 """Describing demonstrations in words and numbers."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -51,10 +52,10 @@ def check_fit(demos: Demonstrations, env: VecEnv) -> tuple[bool, str]:
 
 
 def select_episode(demos: Demonstrations, number: int) -> Demonstrations:
-    """One episode, counted from 1, with the record of its env."""
-    if not 1 <= number <= demos.n_episodes:
-        raise ValueError(f"There is no episode {number}. Choose one from 1 to {demos.n_episodes}.")
-    episode, env = [(episode, game.env) for game in demos.games for episode in game.episodes][number - 1]
+    """One episode, counted from 0, with the record of its env."""
+    if not 0 <= number < demos.n_episodes:
+        raise ValueError(f"There is no episode {number}. Choose one from 0 to {demos.n_episodes - 1}.")
+    episode, env = [(episode, game.env) for game in demos.games for episode in game.episodes][number]
     return Demonstrations([Game([episode], env=env)])
 
 
@@ -97,13 +98,12 @@ def _observation_ranges(episodes: list[Episode]) -> Iterator[str]:
 
 def _rows(demos: Demonstrations) -> Iterator[str]:
     """A row for each episode. A game's return stands beside its last."""
-    number = 0
-    for demo, games in enumerate(demos.demos(), 1):
+    numbers = itertools.count()
+    for demo, games in enumerate(demos.demos()):
         for game in games:
             for episode in game.episodes:
-                number += 1
                 score = f"{game.score:g}" if game.score is not None and episode is game.episodes[-1] else ""
-                yield f"{demo:>4}{number:>9}{len(episode):>8}  {episode.end:<10}{score:>11}"
+                yield f"{demo:>4}{next(numbers):>9}{len(episode):>8}  {episode.end:<10}{score:>11}"
 
 
 def _action_histograms(episodes: list[Episode], info: EnvInfo) -> list[str]:
@@ -132,4 +132,6 @@ def _counts(column: np.ndarray, info: EnvInfo) -> dict[str, int]:
         found.update(zip(values, counts, strict=True))
         return {f"{value:g} {names.get(value, '')}": count for value, count in sorted(found.items())}
     counts, edges = np.histogram(column, _BINS)
-    return {f"{edges[index]:>10.6g} to {edges[index + 1]:<10.6g}": count for index, count in enumerate(counts)}
+    digits = max(0, 1 - int(np.floor(np.log10(edges[1] - edges[0]))))
+    labels = (f"{low:+.{digits}f} to {high:+.{digits}f}" for low, high in itertools.pairwise(edges))
+    return dict(zip(labels, counts, strict=True))

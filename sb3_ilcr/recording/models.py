@@ -4,6 +4,8 @@ import inspect
 import os
 import pickle
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -37,7 +39,8 @@ def as_vec_env(env: EnvSource, env_kwargs: dict[str, Any] | None = None) -> VecE
     if env is None:
         raise ValueError("This expert does not know its env. Name one with --env, or pass env=.")
     if isinstance(env, str):
-        return make_env(env, 1, env_kwargs=env_kwargs)
+        with _making_env():
+            return make_env(env, 1, env_kwargs=env_kwargs)
     return env if isinstance(env, VecEnv) else DummyVecEnv([lambda: env])
 
 
@@ -60,7 +63,8 @@ def load_model(
     if run is not None:
         path = run.model
         if env is None or env_id:
-            env = run.make_env(env_id, env_kwargs)
+            with _making_env():
+                env = run.make_env(env_id, env_kwargs)
         if vec_normalize is None:
             vec_normalize = run.normalizer or False
     policy, attributes = _load_policy(path)
@@ -98,6 +102,14 @@ def env_for(
             "Give it the env and wrappers that it was trained with."
         )
     return venv
+
+
+@contextmanager
+def _making_env() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, gym.error.Error) as error:  # An argument that the env does not take, or a missing dependency
+        raise ValueError(f"Cannot make the env: {error}") from error
 
 
 def _locate(source: str | os.PathLike, trust_remote_code: bool) -> Path:

@@ -113,7 +113,8 @@ def _play(actor: Actor, env: VecEnv, n_games: int, seed: int, verbose: int) -> l
             for game in log.finished[n_reported:]:
                 n_reported += 1
                 if verbose >= 1:
-                    bar.write(f"Episode {n_reported}: return {game.score:g} in {sum(map(len, game.episodes))} steps")
+                    length = sum(map(len, game.episodes))
+                    bar.write(f"Episode {n_reported} of {n_games}: return {game.score:g} in {length} steps")
             bar.set_postfix_str(f"{n_steps} steps", refresh=False)
             bar.update(n_reported - bar.n)
     if verbose >= 1 and len(log.games) > len(log.finished):
