@@ -51,6 +51,8 @@ class ExpertBuffer:
         self._fitted = fitted = fit_to_env(demos, env)
         self.device = get_device(device)
         self.conversions = fitted.conversions
+        self.n_stack = fitted.pipeline.n_stack
+        self.is_atari = "frame_skip" in describe_env(env).preprocessing
 
         lengths, n_obs, ends = map(np.array, zip(*fitted.episodes, strict=True))
         episode = np.repeat(np.arange(len(lengths)), lengths)
@@ -94,9 +96,27 @@ class ExpertBuffer:
         """
         return self._fitted.observations(self._next_rows[indices]), self._terminated[indices]  # type: ignore[index]
 
-    def sample(self, batch_size: int) -> ExpertSamples:
-        """Draw steps uniformly, with replacement, from NumPy's global generator."""
-        indices = np.random.randint(len(self), size=batch_size)
+    @property
+    def end_rate(self) -> float:
+        """The most terminations per step that the demonstrations allow for: an end with no flag may have been one."""
+        return (self.n_terminations + self.n_unknown_ends) / self.n_steps
+
+    def spread(self, limit: int) -> np.ndarray:
+        """The indices of at most ``limit`` steps, spread evenly over all."""
+        return np.linspace(0, len(self) - 1, min(limit, len(self))).astype(int)
+
+    def sample(self, batch_size: int, among: np.ndarray | None = None) -> ExpertSamples:
+        """
+        Draw steps uniformly, with replacement, from NumPy's global generator.
+
+        :param batch_size: How many
+        :param among: The indices to draw from, by default all
+        """
+        draws = np.random.randint(len(self if among is None else among), size=batch_size)
+        return self.batch(draws if among is None else among[draws])
+
+    def batch(self, indices: np.ndarray) -> ExpertSamples:
+        """These steps as tensors on the device."""
         observations = obs_as_tensor(self.observations(indices), self.device)
         return ExpertSamples(observations, th.as_tensor(self.actions[indices], device=self.device))
 

@@ -1,0 +1,25 @@
+# The hyperparameters are the constructor's defaults, which suit the kind of observation: see docs/hyperparameters.md.
+# Add any of them here, or pass them with --hyperparams.
+
+atari:
+  env_wrapper:
+    - stable_baselines3.common.atari_wrappers.AtariWrapper
+  env_kwargs:
+    repeat_action_probability: 0.25
+  frame_stack: 4
+  policy: CnnPolicy
+  expert_data: bundled
+  n_envs: 8
+  n_timesteps: 500000
+
+# Any other env. Those without bundled demonstrations need --hyperparams "expert_data:'demos.npz'".
+default: &vectors
+  policy: MlpPolicy
+  expert_data: bundled
+  n_envs: 8
+  n_timesteps: 200000
+
+CartPole-v1: *vectors
+Acrobot-v1: *vectors
+MountainCar-v0: *vectors
+LunarLander-v3: *vectors

@@ -1,0 +1,308 @@
+"""The on-policy loop that ILCR, GAIL and DRIL share: an imitation reward, a clipped policy step and a loss hook."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, PyTorchObs, Schedule
+from stable_baselines3.common.utils import FloatSchedule, explained_variance
+from stable_baselines3.common.vec_env import VecEnv
+from torch.nn import functional as F
+
+from sb3_ilcr import defaults, losses
+from sb3_ilcr.batches import map_obs, take
+from sb3_ilcr.buffers import ExpertSamples
+from sb3_ilcr.demos import ExpertData
+from sb3_ilcr.imitation import ImitationAlgorithm
+from sb3_ilcr.policies import ILCRPolicy
+from sb3_ilcr.replay import LearnerBuffer
+from sb3_ilcr.rewards import VecEpisodeEnds, VecImitationReward
+from sb3_ilcr.updates import Loss, Updater
+
+SelfOnPolicyImitation = TypeVar("SelfOnPolicyImitation", bound="OnPolicyImitation")
+
+
+class Rollout(NamedTuple):
+    """Steps of the last rollout, on the model's device."""
+
+    observations: PyTorchObs
+    actions: th.Tensor
+    log_probs: th.Tensor
+    advantages: th.Tensor
+    returns: th.Tensor
+
+
+class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
+    """
+    Base class of the on-policy algorithms. A setting left at None takes a default that suits the observations.
+
+    :param policy: The policy model to use (MlpPolicy, CnnPolicy or MultiInputPolicy)
+    :param env: The environment to learn in. Its reward is only ever logged.
+    :param expert_data: A path, a list of paths, ``Demonstrations``, a dict of arrays, a list of dicts or "bundled"
+    :param n_demos: Keep only the first so many demonstrations
+    :param subsample: Keep every kth step of each episode
+    :param held_out_data: Other demonstrations, on which agreement is logged and nothing is learned
+    :param learning_rate: The learning rate, or a function of the progress remaining (from 1 to 0)
+    :param n_steps: The number of steps to run in each env per update
+    :param batch_size: The rollout steps in each gradient step
+    :param n_epochs: The number of passes over each rollout
+    :param gamma: Discount factor
+    :param gae_lambda: The trade-off of bias against variance in GAE
+    :param clip_range: The limit on the policy's probability ratio, or a function of the progress remaining
+    :param normalize_advantage: Whether to standardise each rollout's advantages
+    :param ent_coef: The weight of the entropy bonus
+    :param vf_coef: The weight of the value loss, which is relative to the variance of the returns
+    :param max_grad_norm: The limit on the gradient's norm
+    :param target_kl: Stop an update after the epoch whose KL divergence passes 1.5 times this
+    :param warmup_steps: The env steps over which the policy gradient fades in, while reward and critic settle
+    :param expert_batch_size: The expert's steps, and as many of the learner's, in each gradient step
+    :param buffer_size: The number of the learner's latest steps that are kept as negatives
+    :param value_ends: Whether the demonstrations decide what a termination is worth. Otherwise it earns nothing.
+    :param pretrain_steps: The gradient steps of behavioural cloning before the first rollout
+    :param pretrain_batch_size: The expert's steps in each of them
+    :param pretrain_learning_rate: Their peak learning rate
+    :param crop_padding: The largest random shift of an image, in pixels
+    :param cutout: The side of a randomly blanked square, as a share of the image's
+    :param motion_dropout: The share of frame stacks that are shown without their motion
+    :param noise_std: The noise added to vectors, in standard deviations of the expert's
+    :param stats_window_size: The number of episodes that logged means cover
+    :param tensorboard_log: The log location for TensorBoard (if None, no logging)
+    :param policy_kwargs: Additional arguments for the policy
+    :param verbose: 0 for no output, 1 for info messages, 2 for debug messages
+    :param seed: Seed for the pseudo random generators
+    :param device: The device (cpu, cuda, ...), by default a GPU if there is one
+    :param _init_setup_model: Whether to build the network now
+    """
+
+    defaults: ClassVar = defaults.ON_POLICY
+    policy: ILCRPolicy
+    batch_size: int
+    n_epochs: int
+    warmup_steps: int
+    expert_batch_size: int
+    buffer_size: int
+
+    def __init__(
+        self,
+        policy: str | type[BasePolicy],
+        env: GymEnv | str,
+        expert_data: "ExpertData | None" = None,
+        *,
+        n_demos: int | None = None,
+        subsample: int = 1,
+        held_out_data: "ExpertData | None" = None,
+        learning_rate: float | Schedule | None = None,
+        n_steps: int | None = None,
+        batch_size: int | None = None,
+        n_epochs: int | None = None,
+        gamma: float | None = None,
+        gae_lambda: float | None = None,
+        clip_range: float | Schedule = 0.2,
+        normalize_advantage: bool = True,
+        ent_coef: float | None = None,
+        vf_coef: float | None = None,
+        max_grad_norm: float = 0.5,
+        target_kl: float | None = None,
+        warmup_steps: int | None = None,
+        expert_batch_size: int | None = None,
+        buffer_size: int | None = None,
+        value_ends: bool = True,
+        pretrain_steps: int | None = None,
+        pretrain_batch_size: int | None = None,
+        pretrain_learning_rate: float | None = None,
+        crop_padding: int | None = None,
+        cutout: float | None = None,
+        motion_dropout: float | None = None,
+        noise_std: float | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+    ) -> None:
+        unresolved: Any = None
+        super().__init__(
+            policy,  # type: ignore[arg-type]
+            env,
+            *[unresolved] * 6,
+            max_grad_norm=max_grad_norm,
+            use_sde=False,
+            sde_sample_freq=-1,
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs,
+            verbose=verbose,
+            seed=seed,
+            device=device,
+            _init_setup_model=False,
+        )
+        self._keep_settings(locals())
+        self._keep_data(expert_data, n_demos, subsample, held_out_data)
+        self.clip_range = clip_range
+        self.normalize_advantage = normalize_advantage
+        self.target_kl = target_kl
+        self.value_ends = value_ends
+        #: Env steps in the model's whole life, which ``reset_num_timesteps`` leaves alone
+        self._n_lifetime_steps = 0
+        self._return_variance: float | None = None
+        self._reward_spread = 1.0
+        self._reward_envs: tuple[VecImitationReward, VecEpisodeEnds] | None = None
+        if _init_setup_model:
+            self._setup_model()
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        if self.value_ends and self.gamma >= 1:
+            raise ValueError("gamma must be below 1 for an episode's end to have a value. Or pass value_ends=False.")
+        self.clip_range = FloatSchedule(self.clip_range)
+        self.learner_buffer = LearnerBuffer(self.buffer_size)
+
+    @abstractmethod
+    def _make_reward_env(self, env: VecEnv) -> VecImitationReward:
+        """Wrap the env in the algorithm's reward."""
+
+    def _prepare_reward(self, reward_env: Any) -> None:
+        """Set up the reward, which then stays fixed for a rollout."""
+
+    def imitation_loss(self, expert: ExpertSamples) -> Loss:
+        """
+        The hook for what each gradient step minimises beside the policy gradient's loss.
+
+        :param expert: A fresh batch of the expert's steps. ``self.learner_buffer.sample`` gives the learner's.
+        """
+        return Loss(th.zeros((), device=self.device), {})
+
+    def _make_network(self) -> ILCRPolicy:
+        """Another network like the policy's, with weights of its own."""
+        network = type(self.policy)(self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs)
+        return network.to(self.device)
+
+    def _optimizers(self) -> list[th.optim.Optimizer]:
+        return [self.policy.optimizer]
+
+    def collect_rollouts(
+        self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
+    ) -> bool:
+        # self.env stays unwrapped, so that callbacks find the wrappers that they expect.
+        if self._reward_envs is None or self._reward_envs[0].venv is not env:
+            reward_env = self._make_reward_env(env)
+            reward_env.spread = self._reward_spread
+            end_rate = self.expert_buffer.end_rate if self.value_ends else None
+            self._reward_envs = reward_env, VecEpisodeEnds(reward_env, self.gamma, end_rate)
+        reward_env, ends = self._reward_envs
+        self._prepare_reward(reward_env)
+        reward_env.update_spread()
+        self._reward_spread, ends.n_positive = reward_env.spread, 0
+        with self.policy.reusing_passes():
+            completed = super().collect_rollouts(ends, callback, rollout_buffer, n_rollout_steps)
+        self.logger.record("rollout/positive_reward_share", ends.n_positive / (n_rollout_steps * env.num_envs))
+        self.logger.record("rollout/end_penalty", ends.end_penalty)
+        return completed
+
+    def train(self) -> None:
+        """Lines 5 to 7 of Algorithm 1: each gradient step sums the policy gradient's loss and the imitation loss."""
+        self._update_learning_rate(self._optimizers())
+        rollout = self._take_rollout()
+        self.learner_buffer.add(rollout.observations, rollout.actions)
+        self._n_lifetime_steps += len(rollout.actions)
+        updater = Updater(self._optimizers(), self.max_grad_norm)
+        self.policy.set_training_mode(True)
+        for _ in range(self.n_epochs):
+            divergences = []
+            for batch, expert in self._minibatches(rollout):
+                policy, imitation = self._policy_loss(batch), self.imitation_loss(expert)
+                total = policy.total + imitation.total
+                updater.step(Loss(total, policy.metrics | imitation.metrics | {"loss": total}))
+                self._after_step()
+                divergences.append(policy.metrics["approx_kl"])
+            self._n_updates += 1
+            if self.target_kl is not None and th.stack(divergences).mean() > 1.5 * self.target_kl:
+                break
+        self.policy.set_training_mode(False)
+        self._log_metrics("train", updater.means())
+        values, returns = self.rollout_buffer.values.ravel(), self.rollout_buffer.returns.ravel()
+        self.logger.record("train/explained_variance", explained_variance(values, returns))
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+
+    def _after_step(self) -> None:
+        """Called after each gradient step."""
+
+    def _take_rollout(self) -> Rollout:
+        """Move the rollout to the device in one go."""
+        buffer = self.rollout_buffer
+        advantages = buffer.advantages
+        if self.normalize_advantage and advantages.size > 1:
+            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        variance = float(buffer.returns.var()) + 1e-3
+        self._return_variance = 0.9 * (self._return_variance or variance) + 0.1 * variance
+
+        def flat(array: np.ndarray) -> th.Tensor:
+            return th.as_tensor(array, device=self.device).flatten(0, 1)
+
+        return Rollout(
+            map_obs(flat, buffer.observations),
+            *map(flat, (buffer.actions, buffer.log_probs, advantages, buffer.returns)),
+        )
+
+    def _minibatches(self, rollout: Rollout) -> Iterator[tuple[Rollout, ExpertSamples]]:
+        """One epoch. Its expert batches are drawn together, which is one copy to a GPU."""
+        batches = th.randperm(len(rollout.actions), device=self.device).split(self.batch_size)
+        expert = self.expert_buffer.sample(len(batches) * self.expert_batch_size)
+        for number, indices in enumerate(batches):
+            part = slice(number * self.expert_batch_size, (number + 1) * self.expert_batch_size)
+            yield (
+                Rollout(*(take(each, indices) for each in rollout)),
+                ExpertSamples(*(take(each, part) for each in expert)),
+            )
+
+    def _policy_loss(self, batch: Rollout) -> Loss:
+        """PPO's loss, on observations without augmentation, which would corrupt the probability ratio."""
+        assert callable(self.clip_range) and self._return_variance is not None
+        clip_range = self.clip_range(self._current_progress_remaining)
+        values, log_probs, entropy = self.policy.evaluate_actions(batch.observations, batch.actions)
+        log_ratio = log_probs - batch.log_probs
+        policy_loss = losses.clipped_policy_loss(log_ratio, batch.advantages, clip_range)
+        entropy_loss = -entropy.mean()
+        value_loss = F.mse_loss(values.flatten(), batch.returns) / self._return_variance
+        warmth = min(1.0, self._n_lifetime_steps / max(self.warmup_steps, 1))
+        total = warmth * (policy_loss + self.ent_coef * entropy_loss) + self.vf_coef * value_loss
+        change = log_ratio.detach().expm1()
+        metrics = {
+            "policy_gradient_loss": policy_loss,
+            "entropy_loss": entropy_loss,
+            "value_loss": value_loss,
+            "approx_kl": (change - log_ratio.detach()).mean(),
+            "clip_fraction": (change.abs() > clip_range).float().mean(),
+        }
+        return Loss(total, metrics)
+
+    def learn(  # type: ignore[override]
+        self: SelfOnPolicyImitation,
+        total_timesteps: int | None = None,
+        callback: MaybeCallback = None,
+        log_interval: int = 1,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> SelfOnPolicyImitation:
+        """
+        Pre-train if that has not been done, then learn in the env. The other arguments are SB3's.
+
+        :param total_timesteps: The number of env steps: by default 500,000 on images and 200,000 on vectors.
+            0 only pre-trains.
+        """
+        steps = self.default_timesteps if total_timesteps is None else total_timesteps
+        return super().learn(
+            steps, callback, log_interval, tb_log_name or type(self).__name__, reset_num_timesteps, progress_bar
+        )
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "learner_buffer", "_reward_envs"]

@@ -1,0 +1,99 @@
+"""Disagreement-regularised imitation learning."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
+from stable_baselines3.common.vec_env import VecEnv
+from torch import nn
+
+from sb3_ilcr import defaults
+from sb3_ilcr.base import OnPolicyImitation
+from sb3_ilcr.baselines.action_reward import VecActionReward
+from sb3_ilcr.buffers import ExpertSamples
+from sb3_ilcr.demos import ExpertData
+from sb3_ilcr.policies import ILCRPolicy
+from sb3_ilcr.rewards import VecImitationReward, energy_threshold
+from sb3_ilcr.updates import Loss
+
+_THRESHOLD_SAMPLES = 2048
+_CHUNK = 256
+
+
+class DRIL(OnPolicyImitation):
+    """
+    DRIL (Brantley et al., 2020): +1 where an ensemble of clones agrees about the chosen action and -1 elsewhere,
+    while the policy goes on cloning.
+
+    :param n_members: The number of clones, each trained on a bootstrap sample
+    :param ensemble_steps: The gradient steps of each clone
+    :param bc_coef: The weight of the policy's cloning loss
+    :param reward_quantile: The share of the expert's steps that earn -1
+    :param kwargs: The arguments of :class:`~sb3_ilcr.base.OnPolicyImitation`
+    """
+
+    defaults: ClassVar = defaults.DRIL
+    n_members: int
+    ensemble_steps: int
+    bc_coef: float
+    reward_quantile: float
+
+    def __init__(
+        self,
+        policy: str | type[BasePolicy],
+        env: GymEnv | str,
+        expert_data: "ExpertData | None" = None,
+        *,
+        n_members: int | None = None,
+        ensemble_steps: int | None = None,
+        bc_coef: float | None = None,
+        reward_quantile: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self._keep_settings(locals())
+        self.disagreement_threshold = 0.0
+        super().__init__(policy, env, expert_data, **kwargs)
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        if self.n_members < 2:
+            raise ValueError(f"n_members must be at least 2 for clones to disagree, not {self.n_members}")
+        self.ensemble: Any = nn.ModuleList(self._make_network() for _ in range(self.n_members)).eval()
+
+    def _networks_to_fit(self) -> list[ILCRPolicy]:
+        return [self.policy, *self.ensemble]
+
+    def _pretrain(self, progress_bar: bool) -> None:
+        buffer = self.expert_buffer
+        n_steps = self.ensemble_steps
+        for member in self.ensemble:
+            self._clone(
+                member, member.optimizer, n_steps, progress_bar, np.random.randint(len(buffer), size=len(buffer))
+            )
+        super()._pretrain(progress_bar)
+        indices = buffer.spread(_THRESHOLD_SAMPLES)
+        chunks = np.array_split(indices, -(-len(indices) // _CHUNK))
+        variances = th.cat([self.disagreement(*buffer.batch(chunk)) for chunk in chunks])
+        self.disagreement_threshold = energy_threshold(variances.cpu().numpy(), self.reward_quantile)
+
+    @th.no_grad()
+    def disagreement(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
+        """The ensemble's variance in the probability of each action, averaged over the action's dimensions."""
+        chosen = self.policy.classes.classes(actions)[..., None]
+        probabilities = [member.get_distribution(obs).log_probs.gather(2, chosen).exp() for member in self.ensemble]
+        return th.stack(probabilities).var(0).mean((1, 2))
+
+    def _make_reward_env(self, env: VecEnv) -> VecImitationReward:
+        reward_env = VecActionReward(env, self, lambda obs, actions: -self.disagreement(obs, actions), smooth=False)
+        reward_env.score_threshold = -self.disagreement_threshold
+        return reward_env
+
+    def imitation_loss(self, expert: ExpertSamples) -> Loss:
+        """The cloning loss."""
+        loss = self._clone_batch(self.policy, expert)
+        return Loss(self.bc_coef * loss.total, loss.metrics)
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer", "ensemble"], []

@@ -1,0 +1,28 @@
+"""Treating a batch of Dict observations like a single tensor."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch as th
+
+
+def map_obs(function: Callable[..., Any], *batches: Any) -> Any:
+    """Call ``function`` on the batches or, if they are dicts, on their entries key by key."""
+    if isinstance(batches[0], dict):
+        return {key: function(*(batch[key] for batch in batches)) for key in batches[0]}
+    return function(*batches)
+
+
+def cat_obs(*batches: Any) -> Any:
+    """Join batches of tensors end to end."""
+    return map_obs(lambda *parts: th.cat(parts), *batches)
+
+
+def obs_parts(batch: Any) -> list[Any]:
+    """The entries of a dict, or the batch itself as the only one."""
+    return list(batch.values()) if isinstance(batch, dict) else [batch]
+
+
+def take(batch: Any, indices: Any) -> Any:
+    """Index a batch along its first axis."""
+    return map_obs(lambda part: part[indices], batch)

@@ -1,0 +1,124 @@
+"""One action model for every action space: an independent choice among classes for each dimension."""
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.distributions import Distribution
+from torch import nn
+from torch.nn import functional as F
+
+_IMPOSSIBLE = -1e9
+
+
+class ActionClasses(nn.Module):
+    """
+    Translates between actions and their classes, so that Eq. 3 to 7 hold in any action space.
+
+    :param space: A Discrete, MultiDiscrete, MultiBinary or bounded Box space
+    :param n_bins: The number of evenly spaced values for each dimension of a Box, both bounds included
+    """
+
+    low: th.Tensor
+    spacing: th.Tensor
+    padding: th.Tensor
+
+    def __init__(self, space: spaces.Space, n_bins: int) -> None:
+        super().__init__()
+        assert space.shape is not None
+        self.shape = space.shape
+        self.n_dims = int(np.prod(space.shape))
+        self.continuous = isinstance(space, spaces.Box)
+        low, spacing, sizes = np.zeros(self.n_dims), np.ones(self.n_dims), np.full(self.n_dims, 2)
+        if isinstance(space, spaces.Box):
+            if n_bins < 2:
+                raise ValueError(f"n_bins must be at least 2, not {n_bins}")
+            low, spacing = space.low.ravel(), (space.high - space.low).ravel() / (n_bins - 1)
+            sizes[:] = n_bins
+        elif isinstance(space, spaces.Discrete):
+            sizes[:] = space.n
+        elif isinstance(space, spaces.MultiDiscrete):
+            sizes[:] = space.nvec
+        self.n_classes = int(sizes.max())
+        self.n_logits = self.n_dims * self.n_classes
+        # Dimensions with fewer classes than the largest have logits that can never be chosen.
+        self._padded = bool(sizes.min() < self.n_classes)
+        padding = np.where(np.arange(self.n_classes) < sizes[:, None], 0, _IMPOSSIBLE)
+        for name, values in {"low": low, "spacing": spacing, "padding": padding}.items():
+            self.register_buffer(name, th.tensor(values, dtype=th.float32), persistent=False)
+
+    def split(self, logits: th.Tensor) -> th.Tensor:
+        """Arrange the network's output as (batch, dimension, class)."""
+        logits = logits.view(-1, self.n_dims, self.n_classes)
+        return logits + self.padding if self._padded else logits
+
+    def position(self, actions: th.Tensor) -> th.Tensor:
+        """Actions on the scale of their classes, as (batch, dimension). Only a Box's lie between classes."""
+        actions = actions.reshape(-1, self.n_dims)
+        if not self.continuous:
+            return actions.float()
+        return ((actions.float() - self.low) / self.spacing.clamp_min(1e-12)).clamp(0, self.n_classes - 1)
+
+    def classes(self, actions: th.Tensor) -> th.Tensor:
+        """The nearest class of each dimension, as (batch, dimension)."""
+        return self.position(actions).round().long() if self.continuous else actions.reshape(-1, self.n_dims).long()
+
+    def targets(self, actions: th.Tensor) -> th.Tensor:
+        """Class probabilities whose mean is the action: one-hot, or shared between the two nearest bins."""
+        distance = self.position(actions)[..., None] - th.arange(self.n_classes, device=actions.device)
+        return F.relu(1 - distance.abs())
+
+    def actions(self, position: th.Tensor) -> th.Tensor:
+        """Undo :meth:`position`."""
+        return (self.low + position * self.spacing if self.continuous else position).view(-1, *self.shape)
+
+
+class FactoredCategorical(Distribution):
+    """
+    The softmax of Eq. 3 over each dimension's classes.
+
+    :param classes: The action space's classes
+    """
+
+    log_probs: th.Tensor
+
+    def __init__(self, classes: ActionClasses) -> None:
+        self.classes = classes
+
+    @property
+    def distribution(self) -> th.distributions.Categorical:  # type: ignore[override]
+        """PyTorch's distribution, with probabilities of (batch, class) for a single dimension."""
+        return th.distributions.Categorical(logits=self.log_probs.squeeze(1))
+
+    def proba_distribution_net(self, latent_dim: int) -> nn.Module:
+        return nn.Linear(latent_dim, self.classes.n_logits)
+
+    def proba_distribution(self, logits: th.Tensor) -> "FactoredCategorical":
+        """:param logits: Raw logits of (batch, dimension, class)"""
+        self.log_probs = logits.log_softmax(-1)
+        return self
+
+    def log_prob(self, actions: th.Tensor) -> th.Tensor:
+        return self.log_probs.gather(2, self.classes.classes(actions)[..., None]).sum((1, 2))
+
+    def entropy(self) -> th.Tensor:
+        return -(self.log_probs.exp() * self.log_probs).sum((1, 2))
+
+    def sample(self) -> th.Tensor:
+        noise = th.empty_like(self.log_probs).exponential_().log_().clamp_min_(-100)
+        return self.classes.actions((self.log_probs - noise).argmax(-1))
+
+    def mode(self) -> th.Tensor:
+        best = self.log_probs.argmax(-1)
+        if not self.classes.continuous:
+            return self.classes.actions(best)
+        # The mean near the likeliest bin is finer than the bins, yet does not average two distant choices.
+        bins = th.arange(self.classes.n_classes, device=best.device)
+        near = self.log_probs.masked_fill((bins - best[..., None]).abs() > len(bins) // 4 + 1, _IMPOSSIBLE)
+        return self.classes.actions((near.softmax(-1) * bins).sum(-1))
+
+    def actions_from_params(self, logits: th.Tensor, deterministic: bool = False) -> th.Tensor:
+        return self.proba_distribution(logits).get_actions(deterministic)
+
+    def log_prob_from_params(self, logits: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        actions = self.actions_from_params(logits)
+        return actions, self.log_prob(actions)

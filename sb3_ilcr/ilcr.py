@@ -1,0 +1,154 @@
+"""Algorithm 1."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_ilcr import defaults, losses
+from sb3_ilcr.base import OnPolicyImitation
+from sb3_ilcr.batches import cat_obs, obs_parts, take
+from sb3_ilcr.buffers import ExpertSamples
+from sb3_ilcr.contrastive import ContrastiveHead
+from sb3_ilcr.demos import ExpertData
+from sb3_ilcr.rewards import VecEnergyReward, VecImitationReward, energy_threshold
+from sb3_ilcr.updates import Loss
+
+_THRESHOLD_SAMPLES = 96
+_ENERGY_CHUNK = 256
+
+
+class ILCR(OnPolicyImitation):
+    """
+    Imitation Learning via Contrastive Regularization. One network clones the expert, its logits give an energy that
+    rewards staying near the expert's states, and a contrastive loss shapes its features.
+
+    Paper: https://openreview.net/forum?id=QZbL8M5WItR
+
+    A setting left at None takes a default that suits the observations. A weight of 0 switches its loss off.
+
+    :param policy: The policy model to use (MlpPolicy, CnnPolicy or MultiInputPolicy)
+    :param env: The environment to learn in. Its reward is only ever logged.
+    :param expert_data: A path, a list of paths, ``Demonstrations``, a dict of arrays, a list of dicts or "bundled"
+    :param bc_coef: The weight of the cloning loss (Eq. 2)
+    :param energy_coef: The weight of the energy loss: alpha in Eq. 8
+    :param contrastive_coef: The weight of the contrastive loss: beta in Eq. 8
+    :param energy_loss: "logistic", or "ratio" for the paper's Eq. 6
+    :param contrastive_loss: "matching", or "ratio" for the paper's Eq. 7
+    :param reward_quantile: The share of the expert's states that earn a negative reward
+    :param smooth_reward: Whether the reward runs smoothly from -1 to +1. The paper's is its sign.
+    :param tau: How far the target encoder moves toward the policy in each gradient step
+    :param kwargs: The arguments of :class:`~sb3_ilcr.base.OnPolicyImitation`: ``n_demos``, ``subsample``,
+        ``pretrain_steps``, the augmentation's, and those that PPO has, such as ``learning_rate`` and ``seed``
+    """
+
+    defaults: ClassVar = defaults.ILCR
+    bc_coef: float
+    energy_coef: float
+    contrastive_coef: float
+    reward_quantile: float
+
+    def __init__(
+        self,
+        policy: str | type[BasePolicy],
+        env: GymEnv | str,
+        expert_data: "ExpertData | None" = None,
+        *,
+        bc_coef: float | None = None,
+        energy_coef: float | None = None,
+        contrastive_coef: float | None = None,
+        energy_loss: str = "logistic",
+        contrastive_loss: str = "matching",
+        reward_quantile: float | None = None,
+        smooth_reward: bool = True,
+        tau: float = 0.01,
+        **kwargs: Any,
+    ) -> None:
+        self._keep_settings(locals())
+        self.energy_loss = energy_loss
+        self.contrastive_loss = contrastive_loss
+        self.smooth_reward = smooth_reward
+        self.tau = tau
+        #: The highest energy that earns a positive reward, known once the model is pre-trained
+        self.energy_threshold: float | None = None
+        super().__init__(policy, env, expert_data, **kwargs)
+
+    def _setup_model(self) -> None:
+        for name, forms in {"energy_loss": losses.ENERGY_LOSSES, "contrastive_loss": losses.CONTRASTIVE_LOSSES}.items():
+            if getattr(self, name) not in forms:
+                raise ValueError(f"{name} must be one of {list(forms)}, not {getattr(self, name)!r}")
+        super()._setup_model()
+        self.contrastive = ContrastiveHead(self.policy)
+
+    def _pretrain(self, progress_bar: bool) -> None:
+        super()._pretrain(progress_bar)
+        self.contrastive.follow(self.policy, tau=1.0)
+        self._update_threshold()
+
+    def _make_reward_env(self, env: VecEnv) -> VecImitationReward:
+        return VecEnergyReward(env, self, smooth=self.smooth_reward)
+
+    def _prepare_reward(self, reward_env: VecEnergyReward) -> None:
+        assert self.energy_threshold is not None
+        reward_env.threshold = self.energy_threshold
+
+    def imitation_loss(self, expert: ExpertSamples) -> Loss:
+        """Eq. 8, from one pass over the expert's states P and the learner's states N."""
+        n_expert, observations = len(expert.actions), expert.observations
+        if self.energy_coef or self.contrastive_coef:
+            observations = cat_obs(observations, self.learner_buffer.sample(n_expert)[0])
+        outputs = self.policy.outputs(observations, self.augmentation, critic=False)
+        cloning = self._cloning_loss(self.policy, outputs.logits[:n_expert], expert.actions)
+        total, metrics = self.bc_coef * cloning.total, cloning.metrics
+
+        energies = outputs.energy
+        metrics["expert_energy"] = energies[:n_expert].mean()
+        if len(energies) > n_expert:
+            metrics["learner_energy"] = energies[n_expert:].mean()
+        if self.energy_coef:
+            metrics["energy_loss"] = losses.ENERGY_LOSSES[self.energy_loss](*energies.split(n_expert))
+            total = total + self.energy_coef * metrics["energy_loss"]
+        if self.contrastive_coef:
+            queries = outputs.latent @ self.contrastive.w_c
+            keys = self.contrastive.keys(observations, self.augmentation)
+            classes = self.policy.classes.classes(expert.actions)
+            metrics["contrastive_loss"] = losses.CONTRASTIVE_LOSSES[self.contrastive_loss](queries, keys, classes)
+            total = total + self.contrastive_coef * metrics["contrastive_loss"]
+        return Loss(total, metrics)
+
+    def _optimizers(self) -> list[th.optim.Optimizer]:
+        return [self.policy.optimizer, self.contrastive.optimizer]
+
+    def _after_step(self) -> None:
+        self.contrastive.follow(self.policy, self.tau)
+
+    def train(self) -> None:
+        super().train()
+        self._update_threshold()
+        self.logger.record("train/energy_threshold", self.energy_threshold)
+
+    def _update_threshold(self) -> None:
+        """Nothing fixes the energy's offset, so the threshold follows it, on a fresh sample after each update."""
+        indices = np.random.randint(len(self.expert_buffer), size=_THRESHOLD_SAMPLES)
+        energies = self.energy(self.expert_buffer.observations(indices))
+        self.energy_threshold = energy_threshold(energies, self.reward_quantile)
+
+    @th.no_grad()
+    def energy(self, observation: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
+        """
+        Eq. 5: low in states like the expert's. Compare it with ``energy_threshold``.
+
+        :param observation: One observation or a batch, as ``predict`` takes it
+        :return: An energy for each observation, with no batch axis for a single one
+        """
+        self.policy.set_training_mode(False)
+        batch, vectorized = self.policy.obs_to_tensor(observation)
+        chunks = (slice(start, start + _ENERGY_CHUNK) for start in range(0, len(obs_parts(batch)[0]), _ENERGY_CHUNK))
+        energies = th.cat([self.policy.outputs(take(batch, chunk), critic=False).energy for chunk in chunks])
+        return energies.cpu().numpy() if vectorized else energies.cpu().numpy().squeeze(0)
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer", "contrastive", "contrastive.optimizer"], []

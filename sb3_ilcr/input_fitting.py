@@ -1,0 +1,49 @@
+"""Giving the demonstrations' statistics to whatever normalises observations."""
+
+import numpy as np
+from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_ilcr.batches import obs_parts
+from sb3_ilcr.buffers import ExpertBuffer
+from sb3_ilcr.policies import ILCRPolicy
+
+_SAMPLE_BYTES = 2**27
+#: The demonstrations weigh as much as this many env steps in a fresh ``VecNormalize``
+_PRIOR_STEPS = 100_000
+_FRESH_STEPS = 1_000
+
+
+def _sample(buffer: ExpertBuffer) -> np.ndarray | dict[str, np.ndarray]:
+    step_bytes = sum(part.nbytes for part in obs_parts(buffer.observations([0])))
+    return buffer.observations(buffer.spread(max(2, _SAMPLE_BYTES // step_bytes)))
+
+
+def fit_inputs(policy: ILCRPolicy, buffer: ExpertBuffer) -> None:
+    """Fit a policy's input processing to the expert's observations."""
+    policy.fit(obs_as_tensor(_sample(buffer), policy.device), buffer.n_stack, buffer.is_atari)
+
+
+def seed_vec_normalize(normalizer: VecNormalize | None, buffer: ExpertBuffer) -> None:
+    """
+    Start a fresh ``VecNormalize`` from the expert's statistics.
+
+    Left alone, they would jump in the first rollout, and change every input of the policy that was just cloned.
+    """
+    if normalizer is None or not (normalizer.norm_obs and normalizer.training):
+        return
+    normalizer.norm_obs = False
+    try:
+        raw = _sample(buffer)
+    finally:
+        normalizer.norm_obs = True
+    statistics = normalizer.obs_rms if isinstance(normalizer.obs_rms, dict) else {"": normalizer.obs_rms}
+    for key, running in statistics.items():
+        values = raw[key] if isinstance(raw, dict) else raw
+        if running.count < _FRESH_STEPS:
+            # If frames are stacked after they are normalised, the newest is what the statistics describe.
+            values = values[(slice(None), *(slice(-size, None) for size in running.mean.shape))]
+            if values.shape[1:] == running.mean.shape:
+                variance = values.var(0, dtype=np.float64)
+                running.mean, running.var = values.mean(0, dtype=np.float64), np.where(variance > 1e-12, variance, 1)
+                running.count = _PRIOR_STEPS

@@ -1,0 +1,276 @@
+"""Actor-critic policies in which one pass gives the latent, the raw logits, the energy and the value."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from torch import nn
+
+from sb3_ilcr import losses
+from sb3_ilcr.augmentation import Augmentation
+from sb3_ilcr.batches import obs_parts
+from sb3_ilcr.distributions import ActionClasses, FactoredCategorical
+from sb3_ilcr.inputs import ImageInput, Input, VectorInput
+from sb3_ilcr.networks import PooledCNN, PooledCombinedExtractor
+
+
+class Outputs(NamedTuple):
+    """
+    :param latent: The paper's ``g(s)``
+    :param logits: The paper's ``f(s)``, as (batch, dimension, class)
+    :param values: The critic's values as (batch, 1), unless they were not asked for
+    """
+
+    latent: th.Tensor
+    logits: th.Tensor
+    values: th.Tensor
+
+    @property
+    def energy(self) -> th.Tensor:
+        """Eq. 5"""
+        return losses.energy(self.logits)
+
+
+class OffsetLogits(nn.Module):
+    """
+    Logits whose logsumexp is an output of its own. With a plain linear layer, a confident action lowers the energy.
+
+    :param latent_dim: The size of ``g(s)``
+    :param classes: The action space's classes
+    """
+
+    def __init__(self, latent_dim: int, classes: ActionClasses) -> None:
+        super().__init__()
+        self.classes = classes
+        self.linear = nn.Linear(latent_dim, classes.n_logits + 1)
+
+    def forward(self, latent: th.Tensor) -> th.Tensor:
+        preferences, offset = self.linear(latent).split(self.classes.n_logits, dim=1)
+        return self.classes.split(preferences).log_softmax(-1).flatten(1) + offset / self.classes.n_dims
+
+
+@cache
+def has_bfloat16(device: th.device) -> bool:
+    """Whether the device computes in bfloat16 natively. Emulating it is slower than float32."""
+    if device.type == "cuda":
+        return th.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and th.cpu._is_avx512_bf16_supported()
+
+
+class ILCRPolicy(ActorCriticPolicy):
+    """
+    The policy of ILCR and its baselines. It also works with SB3's PPO and A2C.
+
+    :param observation_space: Observation space
+    :param action_space: Action space
+    :param lr_schedule: Learning rate schedule
+    :param n_bins: The number of values that each dimension of a Box action chooses among
+    :param offset_logits: Whether the energy is independent of the action's confidence. The paper's is not.
+    :param fit_inputs: Whether inputs are standardised by the demonstrations' statistics. By default they are,
+        unless the features extractor is your own.
+    :param hide_slow_pixels: Whether scenery that seldom changes, such as a score, is seen only while it changes.
+        By default it is on Atari alone, since elsewhere a goal that stands still could be hidden.
+    :param bfloat16: Whether images are processed in bfloat16. By default they are where the hardware has it.
+    :param kwargs: The arguments of SB3's ``ActorCriticPolicy``
+    """
+
+    default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        lr_schedule: Schedule,
+        n_bins: int = 11,
+        offset_logits: bool = True,
+        fit_inputs: bool | None = None,
+        hide_slow_pixels: bool | None = None,
+        bfloat16: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if kwargs.get("use_sde"):
+            raise ValueError("use_sde needs a Gaussian policy, and this one chooses among bins.")
+        self.n_bins = n_bins
+        self.offset_logits = offset_logits
+        self.hide_slow_pixels = hide_slow_pixels
+        self.bfloat16 = bfloat16
+        extractor = kwargs.setdefault("features_extractor_class", self.default_extractor)
+        known = extractor in (FlattenExtractor, NatureCNN, PooledCNN, PooledCombinedExtractor)
+        self.fit_inputs = known if fit_inputs is None else fit_inputs
+        kwargs.setdefault("activation_fn", nn.ReLU)
+        if kwargs.get("net_arch") is None and extractor is not NatureCNN:
+            kwargs["net_arch"] = [256] if extractor is PooledCNN else [128, 128]
+        if extractor is PooledCombinedExtractor and not kwargs.get("normalize_images", True):
+            kwargs["features_extractor_kwargs"] = {
+                **(kwargs.get("features_extractor_kwargs") or {}),
+                "normalized_image": True,
+            }
+        if kwargs.get("optimizer_class", th.optim.Adam) is th.optim.Adam:
+            kwargs["optimizer_kwargs"] = {"eps": 1e-5, "fused": True, **(kwargs.get("optimizer_kwargs") or {})}
+        self._reusing = False
+        self._last_pass: tuple[PyTorchObs, Outputs] | None = None
+        super().__init__(observation_space, action_space, lr_schedule, **kwargs)
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        self.inputs = nn.ModuleList(map(self._make_input, self._spaces().values()))
+        self.has_images = any(isinstance(each, ImageInput) for each in self.inputs)
+        self.classes = ActionClasses(self.action_space, self.n_bins)
+        self.action_dist = FactoredCategorical(self.classes)
+        self._build_mlp_extractor()
+        latent_dim = self.mlp_extractor.latent_dim_pi
+        self.action_net = (
+            OffsetLogits(latent_dim, self.classes)
+            if self.offset_logits
+            else self.action_dist.proba_distribution_net(latent_dim)
+        )
+        self.value_net = nn.Linear(self.mlp_extractor.latent_dim_vf, 1)
+        if self.ortho_init:
+            heads = {*self.action_net.modules(), self.value_net}
+            for module in self.modules():
+                self.init_weights(module, gain=0.01 if module in heads else np.sqrt(2))
+        self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
+
+    def _spaces(self) -> dict[str, spaces.Space]:
+        space = self.observation_space
+        return dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
+
+    def _make_input(self, space: spaces.Space) -> Input:
+        if not isinstance(space, spaces.Box):
+            return Input(space)
+        if is_image_space(space, normalized_image=not self.normalize_images):
+            return ImageInput(space, normalize=self.normalize_images)
+        return VectorInput(space)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        own = list(inspect.signature(ILCRPolicy).parameters)[3:-1]
+        return super()._get_constructor_parameters() | {
+            name: getattr(self, name) for name in [*own, "share_features_extractor"]
+        }
+
+    def _entries(self, obs: PyTorchObs) -> list[th.Tensor]:
+        return [obs[key] for key in self._spaces()] if isinstance(obs, dict) else [obs]
+
+    @th.no_grad()
+    def fit(self, observations: PyTorchObs, n_stack: int = 1, atari: bool = False) -> None:
+        """
+        Fit the input processing to a sample of the expert's observations.
+
+        :param observations: The sample
+        :param n_stack: The number of frames that the env stacks
+        :param atari: Whether the env is an Atari game
+        """
+        if self.fit_inputs:
+            hide = atari if self.hide_slow_pixels is None else self.hide_slow_pixels
+            for layer, entry in zip(self.inputs, self._entries(observations), strict=True):
+                layer.fit(entry, n_stack, hide)  # type: ignore[operator]
+
+    def extract_features(  # type: ignore[override]
+        self,
+        obs: PyTorchObs,
+        features_extractor: BaseFeaturesExtractor | None = None,
+        augmentation: Augmentation | None = None,
+    ) -> th.Tensor:
+        """The features of the policy's extractor or of the given one, in float32."""
+        entries = self._entries(obs)
+        device = entries[0].device
+        low = self.has_images and (has_bfloat16(device) if self.bfloat16 is None else self.bfloat16)
+        dtype = th.bfloat16 if low else th.float32
+        inputs = [layer(entry, augmentation, dtype) for layer, entry in zip(self.inputs, entries, strict=True)]
+        extractor = self.pi_features_extractor if features_extractor is None else features_extractor
+        with th.autocast(device.type, th.bfloat16, enabled=low):
+            return extractor(
+                dict(zip(self._spaces(), inputs, strict=True)) if isinstance(obs, dict) else inputs[0]
+            ).float()
+
+    def outputs(self, obs: PyTorchObs, augmentation: Augmentation | None = None, critic: bool = True) -> Outputs:
+        """
+        Run the network once.
+
+        :param obs: A batch of observations
+        :param augmentation: Random changes to them
+        :param critic: Whether the values are needed
+        """
+        features = self.extract_features(obs, augmentation=augmentation)
+        latent = self.mlp_extractor.forward_actor(features)
+        values = latent.new_empty(0)
+        if critic:
+            if not self.share_features_extractor:
+                features = self.extract_features(obs, self.vf_features_extractor, augmentation)
+            values = self.value_net(self.mlp_extractor.forward_critic(features))
+        return Outputs(latent, self.classes.split(self.action_net(latent)), values)
+
+    @contextmanager
+    def reusing_passes(self) -> Iterator[None]:
+        """While the weights stand still, let the pass that scores a state also pick the action in it."""
+        self._reusing = True
+        try:
+            yield
+        finally:
+            self._reusing, self._last_pass = False, None
+
+    def energy(self, obs: PyTorchObs) -> th.Tensor:
+        """Eq. 5 for a batch of observations."""
+        outputs = self.outputs(obs, critic=self._reusing)
+        if self._reusing:
+            self._last_pass = obs, outputs
+        return outputs.energy
+
+    def _reused_outputs(self, obs: PyTorchObs) -> Outputs:
+        last, self._last_pass = self._last_pass, None
+        if last is not None and all(
+            old.is_set_to(new) or old.equal(new) for old, new in zip(obs_parts(last[0]), obs_parts(obs), strict=True)
+        ):
+            return last[1]
+        return self.outputs(obs)
+
+    def distribution(self, logits: th.Tensor) -> FactoredCategorical:
+        """Eq. 3 for the logits of :meth:`outputs`."""
+        return FactoredCategorical(self.classes).proba_distribution(logits)
+
+    def forward(self, obs: th.Tensor, deterministic: bool = False) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        outputs = self._reused_outputs(obs)
+        distribution = self.distribution(outputs.logits)
+        actions = distribution.get_actions(deterministic)
+        return actions, outputs.values, distribution.log_prob(actions)
+
+    def evaluate_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        outputs = self.outputs(obs)
+        distribution = self.distribution(outputs.logits)
+        return outputs.values, distribution.log_prob(actions), distribution.entropy()
+
+    def get_distribution(self, obs: PyTorchObs) -> FactoredCategorical:
+        return self.distribution(self.outputs(obs, critic=False).logits)
+
+    def predict_values(self, obs: PyTorchObs) -> th.Tensor:
+        return self._reused_outputs(obs).values
+
+    def set_training_mode(self, mode: bool) -> None:
+        # predict() asks for this at every step, and walking the modules would take longer than a small network.
+        if mode != self.training:
+            self.train(mode)
+
+
+class ILCRCnnPolicy(ILCRPolicy):
+    """``ILCRPolicy`` for images."""
+
+    default_extractor = PooledCNN
+
+
+class ILCRMultiInputPolicy(ILCRPolicy):
+    """``ILCRPolicy`` for Dict observations."""
+
+    default_extractor = PooledCombinedExtractor
+
+
+MlpPolicy = ILCRPolicy
+CnnPolicy = ILCRCnnPolicy
+MultiInputPolicy = ILCRMultiInputPolicy

@@ -1,0 +1,186 @@
+"""Wrappers that replace an env's reward with one that comes from the demonstrations."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
+
+from sb3_ilcr.batches import map_obs
+from sb3_ilcr.buffers import ExpertBuffer
+from sb3_ilcr.policies import ILCRPolicy
+
+_CHUNK = 256
+
+
+class VecImitationReward(VecEnvWrapper):
+    """
+    Turns a score for each step into a reward in [-1, 1] that is positive from a threshold up.
+
+    Monitors under this wrapper still see the env's own rewards.
+
+    :param venv: The env
+    :param smooth: Whether the reward is a tanh of the distance from the threshold, rather than its sign
+    """
+
+    def __init__(self, venv: VecEnv, smooth: bool = False) -> None:
+        super().__init__(venv)
+        self.smooth = smooth
+        self.score_threshold = 0.0
+        #: The root mean square of recent distances from the threshold, which keeps a smooth reward from saturating
+        self.spread = 1.0
+        self._scores: list[np.ndarray] = []
+
+    @abstractmethod
+    def score(self, next_obs: Any, infos: list[dict[str, Any]]) -> np.ndarray:
+        """How much each env's step looks like the expert's. More is better."""
+
+    def reset(self) -> VecEnvObs:
+        return self.venv.reset()
+
+    def step_wait(self) -> VecEnvStepReturn:
+        obs, _, dones, infos = self.venv.step_wait()
+        scores = self.score(obs, infos)
+        if not np.isfinite(scores).all():
+            raise FloatingPointError(
+                "The energy or reward of an env step is not finite, so training stopped. Check the env's observations "
+                "for NaN or infinity, for instance with VecCheckNan."
+            )
+        if self.smooth:
+            self._scores.append(scores)
+        margins = scores - self.score_threshold
+        rewards = np.tanh(margins / self.spread) if self.smooth else np.where(margins >= 0, 1, -1)
+        return obs, rewards.astype(np.float32), dones, infos
+
+    def update_spread(self) -> None:
+        """Measure the spread on the steps since the last call."""
+        if self._scores:
+            self.spread = float(np.sqrt(np.mean((np.concatenate(self._scores) - self.score_threshold) ** 2))) + 1e-8
+            self._scores.clear()
+
+
+class VecEnergyReward(VecImitationReward):
+    """
+    Rewards any SB3 algorithm for staying near the expert's states: +1 where the next state's energy is at most a
+    threshold, and -1 elsewhere. The env's own reward is dropped.
+
+    :param venv: The env. Its observations must be what the policy was trained on, in either channel order.
+    :param policy: An ILCR model or its policy
+    :param expert_data: Demonstrations to set the threshold by. By default a model's own threshold is used.
+    :param quantile: The share of the expert's states that earn -1
+    :param threshold: A fixed threshold, in place of ``expert_data``
+    :param smooth: Whether the reward is a tanh of the distance from the threshold, rather than its sign
+    """
+
+    def __init__(
+        self,
+        venv: VecEnv,
+        policy: Any,
+        expert_data: Any = None,
+        quantile: float = 0.05,
+        threshold: float | None = None,
+        smooth: bool = False,
+    ) -> None:
+        super().__init__(venv, smooth)
+        self.policy: ILCRPolicy = getattr(policy, "policy", policy)
+        self.quantile = quantile
+        if threshold is None and expert_data is None:
+            threshold = getattr(policy, "energy_threshold", None)
+        if threshold is not None:
+            self.threshold = threshold
+        elif expert_data is None:
+            raise ValueError("VecEnergyReward needs a trained ILCR model, expert_data or a threshold.")
+        else:
+            buffer = expert_data if isinstance(expert_data, ExpertBuffer) else ExpertBuffer(expert_data, venv)
+            chunks = (slice(start, start + _CHUNK) for start in range(0, len(buffer), _CHUNK))
+            energies = np.concatenate([energies_of(self.policy, buffer.observations(chunk)) for chunk in chunks])
+            self.threshold = energy_threshold(energies, quantile)
+
+    @property
+    def threshold(self) -> float:
+        """The highest energy that earns a positive reward."""
+        return -self.score_threshold
+
+    @threshold.setter
+    def threshold(self, energy: float) -> None:
+        self.score_threshold = -energy
+
+    def score(self, next_obs: Any, infos: list[dict[str, Any]]) -> np.ndarray:
+        # After an episode's end, the env's observation already belongs to the next one.
+        finals = {
+            index: info["terminal_observation"] for index, info in enumerate(infos) if "terminal_observation" in info
+        }
+        if not finals:
+            return -energies_of(self.policy, next_obs)
+        final_energies = energies_of(self.policy, map_obs(lambda *each: np.stack(each), *finals.values()))
+        energies = energies_of(self.policy, next_obs)
+        energies[list(finals)] = final_energies
+        return -energies
+
+
+class VecEpisodeEnds(VecEnvWrapper):
+    """
+    Scales imitation rewards for the critic, pays for terminations, and keeps the statistics that are logged.
+
+    With nothing after an episode's end, positive rewards teach survival and negative ones teach giving up, whatever
+    the expert did. Here a termination is worth its last reward for ever, which favours neither. The more the
+    learner's rate of terminations exceeds the expert's, the nearer that moves to the worst reward.
+
+    :param venv: An env with rewards in [-1, 1]
+    :param gamma: The discount factor
+    :param expert_end_rate: The most terminations per step that the demonstrations allow for, or None to pay nothing
+    """
+
+    #: Brings returns to a size that a critic learns quickly
+    SCALE = 0.1
+    #: The number of steps over which the learner's rate is averaged
+    MEMORY = 10_000
+
+    def __init__(self, venv: VecEnv, gamma: float, expert_end_rate: float | None) -> None:
+        super().__init__(venv)
+        self.gamma = gamma
+        self.expert_end_rate = expert_end_rate
+        self.n_ends = self.n_steps = 0.0
+        self.n_positive = 0
+
+    @property
+    def end_penalty(self) -> float:
+        """From 0, while the learner ends no more often than the expert, to 1, from 1.65 times as often."""
+        if self.expert_end_rate is None or self.n_ends <= self.expert_end_rate * self.n_steps:
+            return 0.0
+        if self.expert_end_rate == 0:
+            return 1.0
+        return min(1.0, 2 * float(np.log(self.n_ends / (self.expert_end_rate * self.n_steps))))
+
+    def reset(self) -> VecEnvObs:
+        return self.venv.reset()
+
+    def step_wait(self) -> VecEnvStepReturn:
+        obs, rewards, dones, infos = self.venv.step_wait()
+        self.n_positive += int((rewards > 0).sum())
+        ended = [index for index in np.flatnonzero(dones) if not infos[index].get("TimeLimit.truncated", False)]
+        decay = (1 - 1 / self.MEMORY) ** self.num_envs
+        self.n_ends, self.n_steps = self.n_ends * decay + len(ended), self.n_steps * decay + self.num_envs
+        if ended and self.expert_end_rate is not None:
+            penalty = self.end_penalty
+            rewards[ended] += self.gamma / (1 - self.gamma) * ((1 - penalty) * rewards[ended] - penalty)
+        return obs, rewards * np.float32(self.SCALE), dones, infos
+
+
+def energy_threshold(expert_energies: np.ndarray, quantile: float) -> float:
+    """The energy that all but a share ``quantile`` of the expert's states stay under."""
+    if not 0 <= quantile <= 1:
+        raise ValueError(f"The reward's quantile must lie between 0 and 1, not {quantile}")
+    return float(np.quantile(expert_energies, 1 - quantile))
+
+
+@th.no_grad()
+def energies_of(policy: ILCRPolicy, observations: Any) -> np.ndarray:
+    """Eq. 5 for a NumPy batch, with dropout and batch statistics frozen."""
+    policy.set_training_mode(False)
+    shapes_match = not isinstance(observations, dict) and observations.shape[1:] == policy.observation_space.shape
+    batch = obs_as_tensor(observations, policy.device) if shapes_match else policy.obs_to_tensor(observations)[0]
+    return policy.energy(batch).cpu().numpy()

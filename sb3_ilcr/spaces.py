@@ -1,0 +1,38 @@
+"""Refusing unsupported spaces, with the conversion to use."""
+
+import numpy as np
+from gymnasium import spaces
+
+_SUPPORTED = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def check_spaces(observation_space: spaces.Space, action_space: spaces.Space) -> None:
+    """:raises ValueError: If the policies cannot handle one of the spaces"""
+    entries = observation_space.values() if isinstance(observation_space, spaces.Dict) else [observation_space]
+    for space in entries:
+        if not isinstance(space, _SUPPORTED) or _is_irregular(space):
+            raise ValueError(
+                f"Observations in {space} are not supported. Wrap the env in gymnasium.wrappers.FlattenObservation, "
+                "or convert them to a Box with gymnasium.wrappers.TransformObservation."
+            )
+    if isinstance(action_space, spaces.Box):
+        if not action_space.is_bounded() or np.abs([action_space.low, action_space.high]).max() > 1e30:
+            raise ValueError(
+                f"Actions in {action_space} have no bounds to spread bins over. Declare the range that the expert "
+                "uses, with gymnasium.wrappers.TransformAction(env, lambda action: action, Box(low, high))."
+            )
+        if not np.issubdtype(action_space.dtype, np.floating):
+            raise ValueError(
+                f"Actions in {action_space} are whole numbers. Convert them to MultiDiscrete with "
+                "gymnasium.wrappers.TransformAction."
+            )
+    elif not isinstance(action_space, _SUPPORTED) or _is_irregular(action_space):
+        raise ValueError(
+            f"Actions in {action_space} are not supported. Convert them with gymnasium.wrappers.TransformAction to "
+            "a Box, or to a flat Discrete, MultiDiscrete or MultiBinary space that starts at 0."
+        )
+
+
+def _is_irregular(space: spaces.Space) -> bool:
+    """SB3 takes classes to count from zero, along one axis."""
+    return not isinstance(space, spaces.Box) and (np.any(getattr(space, "start", 0)) or len(space.shape or ()) > 1)
