@@ -6,6 +6,7 @@ the zoo, since the zoo's import in turn imports the algorithms.
 """
 
 from functools import wraps
+from math import gcd
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -36,6 +37,18 @@ def add_search_spaces(hyperparams_opt: ModuleType) -> None:
         hyperparams_opt.HYPERPARAMS_CONVERTER[name] = convert
 
 
+def _bc_evaluation_period(hyperparams: dict[str, Any]) -> int:
+    """
+    The step count that makes ``-optimize`` score a BC trial at its last gradient step.
+
+    The zoo spaces its evaluations by env steps, which BC ignores. A trial that ended before the first would score -inf.
+    """
+    from sb3_ilcr.baselines import BC
+
+    steps = hyperparams.get("pretrain_steps") or gcd(*BC.defaults["pretrain_steps"])
+    return int(steps) * hyperparams.get("n_envs", 1)
+
+
 def add_default_configs(exp_manager: ModuleType) -> None:
     """Make the zoo find the algorithms' YAML files, and use their ``env_kwargs`` for every env that it builds."""
     manager = exp_manager.ExperimentManager
@@ -55,6 +68,8 @@ def add_default_configs(exp_manager: ModuleType) -> None:
             # the saved arguments. Both would lose the sticky actions.
             self.eval_env_kwargs = self.eval_env_kwargs or env_kwargs
             self.args.env_kwargs = dict(env_kwargs)
+        if self.algo == "bc" and self.optimize_hyperparameters:
+            self.n_timesteps = _bc_evaluation_period(hyperparams)
         return hyperparams, saved
 
     manager.read_hyperparameters = read_hyperparameters

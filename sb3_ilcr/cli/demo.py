@@ -1,0 +1,53 @@
+"""Train ILCR on bundled demonstrations, and leave a model, a learning curve and a GIF."""
+
+import argparse
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Task(NamedTuple):
+    env_id: str
+    policy: str
+    steps: int
+    n_demos: int
+    subsample: int = 1
+
+
+TASKS = {
+    "pong": Task("PongNoFrameskip-v4", "CnnPolicy", steps=300_000, n_demos=3),
+    "cartpole": Task("CartPole-v1", "MlpPolicy", steps=30_000, n_demos=1, subsample=20),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    budgets = ", ".join(f"{task.steps:,} for {name}" for name, task in TASKS.items())
+    add = parser.add_argument
+    add("--task", choices=TASKS, default="pong", help="pong takes minutes and cartpole seconds (default: pong)")
+    add("--steps", type=int, help=f"env steps to train for (default: {budgets})")
+    add("--pretrain-steps", type=int, help="gradient steps of behavioural cloning (default: ILCR's)")
+    add("--episodes", type=int, default=12, help="whole games behind each score (default: 12)")
+    add("--seed", type=int, default=0, help="seed of the training run (default: 0)")
+    add("--device", choices=("auto", "cpu", "cuda"), default="auto", help="where to train (default: auto)")
+    add("-o", "--output", type=Path, default="ilcr-demo", help="each run gets a new folder here (default: ilcr-demo)")
+
+
+def run(args: argparse.Namespace) -> None:
+    for name, least in (("steps", 0), ("pretrain_steps", 0), ("episodes", 1), ("seed", 0)):
+        if (value := getattr(args, name)) is not None and value < least:
+            raise ValueError(f"--{name.replace('_', '-')} must be at least {least}, not {value}")
+
+    from sb3_ilcr.demo import run_demo
+
+    task = TASKS[args.task]
+    run_demo(
+        task.env_id,
+        task.steps if args.steps is None else args.steps,
+        args.episodes,
+        args.output.expanduser() / args.task,
+        policy=task.policy,
+        n_demos=task.n_demos,
+        subsample=task.subsample,
+        pretrain_steps=args.pretrain_steps,
+        seed=args.seed,
+        device=args.device,
+    )
