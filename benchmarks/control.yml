@@ -1,0 +1,10 @@
+# The control table: sb3-ilcr benchmark benchmarks/control.yml --out benchmarks/results
+envs:
+  CartPole-v1: {subsample: 20}
+  Acrobot-v1: {subsample: 5}
+  LunarLander-v3: {subsample: 5}
+  MountainCar-v0: {subsample: 5}
+algos: [ilcr, bc, gail, dril, sqil, constant]
+n_demos: [1]
+seeds: [11, 12, 13]
+steps: 200_000
