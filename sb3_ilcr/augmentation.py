@@ -53,5 +53,5 @@ def cutout_mask(images: th.Tensor, share: float) -> th.Tensor:
         (((th.arange(size, device=images.device) + 0.5) / size - centre).abs() < share / 2).to(images.dtype)
         for size, centre in zip((height, width), centres, strict=True)
     )
-    inside = rows[:, :, None] * columns.repeat_interleave(channels, 1)[:, None]
-    return inside.neg_().add_(1).view(batch, height, width, channels).permute(0, 3, 1, 2)
+    mask = th.addcmul(rows.new_ones(()), rows[:, :, None], columns.repeat_interleave(channels, 1)[:, None], value=-1)
+    return mask.view(batch, height, width, channels).permute(0, 3, 1, 2)

@@ -23,6 +23,6 @@ def obs_parts(batch: Any) -> list[Any]:
     return list(batch.values()) if isinstance(batch, dict) else [batch]
 
 
-def take(batch: Any, indices: Any) -> Any:
-    """Index a batch along its first axis."""
-    return map_obs(lambda part: part[indices], batch)
+def take(batch: Any, indices: th.Tensor | slice) -> Any:
+    """Index a batch of tensors along its first axis. ``index_select`` copies whole rows, far quicker than ``[]``."""
+    return map_obs(lambda part: part[indices] if isinstance(indices, slice) else part.index_select(0, indices), batch)

@@ -35,7 +35,7 @@ CLONING: Defaults = {
 }
 
 ON_POLICY: Defaults = CLONING | {
-    "learning_rate": Pair(decaying(3e-4), decaying(1e-3)),
+    "learning_rate": Pair(decaying(5e-4), decaying(1e-3)),
     "n_steps": Pair(512, 1024),
     "batch_size": Pair(128, 256),
     "n_epochs": Pair(1, 5),
@@ -43,15 +43,15 @@ ON_POLICY: Defaults = CLONING | {
     "gae_lambda": Pair(0.9, 0.9),
     "ent_coef": Pair(0.01, 0.0),
     "vf_coef": Pair(0.25, 0.25),
-    "expert_batch_size": Pair(48, 128),
+    "expert_batch_size": Pair(32, 128),
     "buffer_size": Pair(8_192, 8_192),
     "warmup_steps": Pair(10_000, 4_000),
 }
 
 ILCR: Defaults = ON_POLICY | {
-    "bc_coef": Pair(0.3, 0.3),
-    "energy_coef": Pair(2.0, 1.0),
-    "contrastive_coef": Pair(0.05, 0.05),
+    "bc_coef": Pair(0.2, 0.3),
+    "energy_coef": Pair(0.4, 1.0),
+    "contrastive_coef": Pair(0.03, 0.03),
     "reward_quantile": Pair(0.15, 0.15),
 }
 

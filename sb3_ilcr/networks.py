@@ -23,9 +23,9 @@ class PooledCNN(BaseFeaturesExtractor):
             raise ValueError(f"CnnPolicy needs images, not {observation_space}. Use MlpPolicy for vectors.")
         # Pooling after stride-1 convolutions loses less of a small object's position than strides do.
         self.trunk = nn.Sequential(
-            nn.Conv2d(observation_space.shape[0], 32, 6, stride=4, padding=1),
+            nn.Conv2d(observation_space.shape[0], 16, 8, stride=4, padding=2),
             nn.ReLU(inplace=True),
-            nn.Conv2d(32, 32, 3, padding=1),
+            nn.Conv2d(16, 32, 3, padding=1),
             nn.MaxPool2d(3, stride=2, padding=1),
             nn.ReLU(inplace=True),
             nn.Conv2d(32, 64, 3, padding=1),

@@ -32,9 +32,8 @@ class LearnerBuffer:
         if len(actions) > self.buffer_size:
             kept = th.randperm(len(actions), device=actions.device)[: self.buffer_size]
             observations, actions = take(observations, kept), actions[kept]
-        slots = (self._n_added + th.arange(len(actions), device=actions.device)) % self.buffer_size
-        map_obs(lambda store, part: store.index_copy_(0, slots, part), self.observations, observations)
-        self.actions[slots] = actions
+        map_obs(self._write, self.observations, observations)
+        self._write(self.actions, actions)
         self._n_added += len(actions)
 
     def sample(self, batch_size: int) -> tuple[PyTorchObs, th.Tensor]:
@@ -44,3 +43,9 @@ class LearnerBuffer:
 
     def _allocate(self, batch: th.Tensor) -> th.Tensor:
         return batch.new_empty(self.buffer_size, *batch.shape[1:])
+
+    def _write(self, store: th.Tensor, batch: th.Tensor) -> None:
+        start = self._n_added % self.buffer_size
+        n_fitting = min(len(batch), self.buffer_size - start)
+        store[start : start + n_fitting] = batch[:n_fitting]
+        store[: len(batch) - n_fitting] = batch[n_fitting:]
