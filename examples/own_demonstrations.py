@@ -4,11 +4,11 @@ import argparse
 
 import gymnasium as gym
 import numpy as np
-from sb3_ilcr.baselines import BC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_ilcr import ILCR, Demonstrations
+from sb3_ilcr.baselines import BC
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--steps", type=int, default=30_000)

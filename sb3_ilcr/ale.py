@@ -53,7 +53,7 @@ class _LazyWarpFrame(WarpFrame):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env, _SIZE, _SIZE)
-        self._grey = np.zeros((_BANDS, _SCREEN[0] // _BANDS * _SCREEN[1]), np.uint8)
+        self._grey: np.ndarray = np.zeros((_BANDS, _SCREEN[0] // _BANDS * _SCREEN[1]), np.uint8)
         self._frame = np.zeros((_BANDS, _SIZE // _BANDS * _SIZE), np.uint8)
 
     def observation(self, frame: np.ndarray) -> np.ndarray:

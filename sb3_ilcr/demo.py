@@ -1,10 +1,12 @@
 """What ``sb3-ilcr demo`` does: one training run on bundled demonstrations, with its scores and pictures."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -60,7 +62,8 @@ def _plot(path: Path, title: str, games: list[tuple[int, float]], steps: int, sc
 
 
 def _frames(model: ILCR, env_id: str) -> Iterator[np.ndarray]:
-    with closing(make_env(env_id, 1, EVALUATION_SEED)) as env:
+    # Without this, pygame looks for a display and prints an error on a machine that has none.
+    with patch.dict(os.environ, SDL_VIDEODRIVER="dummy"), closing(make_env(env_id, 1, EVALUATION_SEED)) as env:
         obs: Any = env.reset()
         for _ in range(GIF_FRAMES):
             yield np.asarray(env.render())

@@ -34,7 +34,7 @@ def test_prints_true_scores_and_leaves_earlier_runs_alone(tmp_path, capsys):
     model = ILCR.load(folder / "model.zip")
     assert model.num_timesteps >= 1000
     assert list(scores) == ["Expert", "BC", "ILCR"]
-    assert scores["Expert"] == bundled_scores("CartPole-v1")[0]
+    assert scores["Expert"] == np.mean(bundled_scores("CartPole-v1")[:3])
     assert scores["ILCR"] == np.mean(evaluate(model, "CartPole-v1", 2))
     with Image.open(folder / "curve.png") as curve, Image.open(folder / "agent.gif") as gif:
         assert curve.format == "PNG"

@@ -11,11 +11,11 @@ import yaml
 from moviepy import VideoFileClip
 from rl_zoo3 import ALGOS
 from rl_zoo3.exp_manager import ExperimentManager
-from sb3_ilcr.baselines import ALGORITHMS
 from stable_baselines3.common.vec_env import SubprocVecEnv
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_ilcr import ILCR
+from sb3_ilcr.baselines import ALGORITHMS
 from sb3_ilcr.zoo import ALGORITHM_NAMES
 
 PONG = "PongNoFrameskip-v4"

@@ -10,12 +10,11 @@ class Task(NamedTuple):
     policy: str
     steps: int
     n_demos: int
-    subsample: int = 1
 
 
 TASKS = {
     "pong": Task("PongNoFrameskip-v4", "CnnPolicy", steps=300_000, n_demos=3),
-    "cartpole": Task("CartPole-v1", "MlpPolicy", steps=30_000, n_demos=1, subsample=20),
+    "cartpole": Task("CartPole-v1", "MlpPolicy", steps=50_000, n_demos=3),
 }
 
 
@@ -46,7 +45,6 @@ def run(args: argparse.Namespace) -> None:
         args.output.expanduser() / args.task,
         policy=task.policy,
         n_demos=task.n_demos,
-        subsample=task.subsample,
         pretrain_steps=args.pretrain_steps,
         seed=args.seed,
         device=args.device,
