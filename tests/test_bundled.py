@@ -15,7 +15,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*CartPole-v0 is out of date")
 
 @pytest.mark.parametrize(
     ("env_id", "at_least"),
-    [("CartPole-v0", 200), ("CartPole-v1", 500), ("MountainCar-v0", -130), ("LunarLander-v3", 240)],
+    [
+        ("CartPole-v0", 200),
+        ("CartPole-v1", 500),
+        ("Acrobot-v1", -100),
+        ("MountainCar-v0", -130),
+        ("LunarLander-v3", 240),
+    ],
 )
 def test_every_control_tape_replays_to_its_score(env_id, at_least):
     demos = load_bundled(env_id)
