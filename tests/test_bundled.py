@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*CartPole-v0 is out of date")
         ("CartPole-v0", 200),
         ("CartPole-v1", 500),
         ("Acrobot-v1", -100),
-        ("MountainCar-v0", -130),
+        ("MountainCar-v0", -110),
         ("LunarLander-v3", 240),
     ],
 )
