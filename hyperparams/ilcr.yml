@@ -3,9 +3,10 @@
 
 atari:
   env_wrapper:
-    - stable_baselines3.common.atari_wrappers.AtariWrapper
+    - sb3_ilcr.ale.FastAtariWrapper
   env_kwargs:
     repeat_action_probability: 0.25
+    frameskip: 1
   frame_stack: 4
   policy: CnnPolicy
   expert_data: bundled

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -244,12 +245,13 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         variance = float(buffer.returns.var()) + 1e-3
         self._return_variance = 0.9 * (self._return_variance or variance) + 0.1 * variance
 
-        def flat(array: np.ndarray) -> th.Tensor:
-            return th.as_tensor(array, device=self.device).flatten(0, 1)
+        def flat(array: np.ndarray, space: spaces.Space | None = None) -> th.Tensor:
+            return th.as_tensor(array, device=self.device).view(-1, *getattr(space, "shape", ()))
 
         return Rollout(
-            map_obs(flat, buffer.observations),
-            *map(flat, (buffer.actions, buffer.log_probs, advantages, buffer.returns)),
+            map_obs(flat, buffer.observations, self.observation_space),
+            flat(buffer.actions, self.action_space),
+            *map(flat, (buffer.log_probs, advantages, buffer.returns)),
         )
 
     def _minibatches(self, rollout: Rollout) -> Iterator[tuple[Rollout, ExpertSamples]]:

@@ -19,8 +19,8 @@ Defaults = dict[str, Pair]
 
 
 def decaying(start: float) -> LinearSchedule:
-    """What the zoo writes as ``lin_<start>``."""
-    return LinearSchedule(start, 0.0, 1.0)
+    """A linear decay. It stops short of zero, at which SB3 would waste a run's last update."""
+    return LinearSchedule(start, start / 20, 1.0)
 
 
 CLONING: Defaults = {

@@ -92,7 +92,7 @@ class GAIL(OnPolicyImitation):
     def imitation_loss(self, expert: ExpertSamples) -> Loss:
         """The discriminator's loss. It shares no weight with the policy."""
         observations, actions = self.learner_buffer.sample(len(expert.actions))
-        actions = th.cat([expert.actions.reshape(actions.shape).to(actions.dtype), actions])
+        actions = th.cat([expert.actions, actions])
         logits = self.discriminator(cat_obs(expert.observations, observations), actions, self.augmentation)
         of_expert, of_learner = logits.chunk(2)
         loss = losses.logistic_energy_loss(-of_expert, -of_learner)
