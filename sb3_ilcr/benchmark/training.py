@@ -67,8 +67,9 @@ def train(run: Run, hyperparams: dict[str, Any], device: str, keep_model: bool, 
 
     curve = _Curve(run.steps)
     with timed("total"), closing(make_env(run.env, run.n_envs, run.seed, run.env_kwargs)) as env:
-        if resolve(run, env) != hyperparams:
-            raise ValueError("This worker's sb3_ilcr has other defaults than the one that planned the run")
+        if (own := resolve(run, env)) != hyperparams:
+            names = ", ".join(name for name in own | hyperparams if own.get(name) != hyperparams.get(name))
+            raise ValueError(f"This worker's sb3_ilcr has other defaults than the one that planned the run: {names}")
         data = {"expert_data": expert_data, "n_demos": run.n_demos, "subsample": run.subsample}
         model = make_model(run, env, seed=run.seed, device=device, **data)
         with timed("pretraining"):
