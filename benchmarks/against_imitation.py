@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from measuring import PONG, make_parser, record_row
+from measuring import PONG, make_parser, record_row, stock_pong
 from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.vec_env import VecTransposeImage
 
@@ -107,7 +107,8 @@ def compare_speed(args: argparse.Namespace, folder: Path) -> None:
         network: dict[str, Any] = {"features_extractor_class": NatureCNN} if images else {"activation_fn": th.nn.Tanh}
         network["net_arch"] = [] if images else [64, 64]
         for name, budget in budgets.items():
-            given = ("CnnPolicy" if images else "MlpPolicy", make_env(env_id, N_ENVS, 0), "bundled")
+            env = stock_pong(N_ENVS) if images else make_env(env_id, N_ENVS, 0)
+            given = ("CnnPolicy" if images else "MlpPolicy", env, "bundled")
             shared = {"n_demos": N_DEMOS, "policy_kwargs": network, "seed": 0, "device": args.device}
             if name == "bc":
                 warm_up, settings = 10, {"bc": {"batch_size": EXPERT_BATCH}}

@@ -1,7 +1,21 @@
 # The Atari table: sb3-ilcr benchmark benchmarks/atari.yml --out benchmarks/results
-envs: [PongNoFrameskip-v4, BreakoutNoFrameskip-v4, SpaceInvadersNoFrameskip-v4]
+envs: [BreakoutNoFrameskip-v4, SpaceInvadersNoFrameskip-v4, PongNoFrameskip-v4]
 steps: 500_000
+variants:
+  no-energy-loss: {algo: ilcr, energy_coef: 0}
+  no-contrastive-loss: {algo: ilcr, contrastive_coef: 0}
+  paper-form:
+    algo: ilcr
+    energy_loss: ratio
+    contrastive_loss: ratio
+    smooth_reward: false
+    reward_quantile: 0.02
+    value_ends: false
+    policy_kwargs: {features_extractor_class: NatureCNN, offset_logits: false}
 blocks:
   - {algos: [ilcr, bc, gail], n_demos: [3], seeds: [11, 12, 13]}
   - {algos: [constant, dril, sqil], n_demos: [3], seeds: [11]}
   - {algos: [ilcr, bc, gail], n_demos: [1, 10], seeds: [11]}
+  - algos: [no-energy-loss, no-contrastive-loss, paper-form]
+    envs: [BreakoutNoFrameskip-v4, PongNoFrameskip-v4]
+    seeds: [11]

@@ -6,12 +6,21 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.utils import get_device
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
 from sb3_ilcr.benchmark.machine import current_commit, describe_machine
 from sb3_ilcr.benchmark.rows import append_line
+from sb3_ilcr.envs import FRAME_STACK, STICKY_ACTIONS
 
 PONG = "PongNoFrameskip-v4"
+
+
+def stock_pong(n_envs: int) -> VecEnv:
+    """Pong under SB3's own wrappers, which the peers use too."""
+    env = make_atari_env(PONG, n_envs, 0, env_kwargs={"repeat_action_probability": STICKY_ACTIONS})
+    return VecFrameStack(env, FRAME_STACK)
 
 
 def make_parser(name: str, description: str | None) -> argparse.ArgumentParser:

@@ -7,17 +7,14 @@ from statistics import median
 from typing import Any
 
 import torch as th
-from measuring import PONG, make_parser, record_row
+from measuring import PONG, make_parser, record_row, stock_pong
 from stable_baselines3 import PPO
-from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.utils import LinearSchedule
-from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
 from sb3_ilcr import ILCR
-from sb3_ilcr.ale import FastAtariWrapper
 from sb3_ilcr.demos.bundled import load_bundled
-from sb3_ilcr.envs import FRAME_STACK, STICKY_ACTIONS, make_env
+from sb3_ilcr.envs import make_env
 
 N_ENVS = 8
 ZOO_PPO: dict[str, Any] = {
@@ -31,19 +28,14 @@ ZOO_PPO: dict[str, Any] = {
 }
 
 
-def fast_env() -> VecEnv:
-    sticky = {"repeat_action_probability": STICKY_ACTIONS}
-    return VecFrameStack(make_vec_env(PONG, N_ENVS, 0, wrapper_class=FastAtariWrapper, env_kwargs=sticky), FRAME_STACK)
-
-
 def contenders(device: str) -> dict[str, Callable[[], OnPolicyAlgorithm]]:
     # Pre-training is timed in timings.py.
     ilcr: dict[str, Any] = {"expert_data": load_bundled(PONG, 3), "pretrain_steps": 0, "seed": 0, "device": device}
     return {
-        "ppo": lambda: PPO("CnnPolicy", make_env(PONG, N_ENVS, 0), seed=0, device=device, **ZOO_PPO),
-        "ilcr": lambda: ILCR("CnnPolicy", make_env(PONG, N_ENVS, 0), **ilcr),
-        "ilcr-float32": lambda: ILCR("CnnPolicy", make_env(PONG, N_ENVS, 0), policy_kwargs={"bfloat16": False}, **ilcr),
-        "ilcr-fast-env": lambda: ILCR("CnnPolicy", fast_env(), **ilcr),
+        "ppo": lambda: PPO("CnnPolicy", stock_pong(N_ENVS), seed=0, device=device, **ZOO_PPO),
+        "ilcr": lambda: ILCR("CnnPolicy", stock_pong(N_ENVS), **ilcr),
+        "ilcr-float32": lambda: ILCR("CnnPolicy", stock_pong(N_ENVS), policy_kwargs={"use_bfloat16": False}, **ilcr),
+        "ilcr-fast-env": lambda: ILCR("CnnPolicy", make_env(PONG, N_ENVS, 0), **ilcr),
     }
 
 

@@ -20,10 +20,11 @@ from sb3_ilcr import defaults, losses
 from sb3_ilcr.batches import map_obs, take
 from sb3_ilcr.buffers import ExpertSamples
 from sb3_ilcr.demos import ExpertData
+from sb3_ilcr.ends import VecEpisodeEnds
 from sb3_ilcr.imitation import ImitationAlgorithm
 from sb3_ilcr.policies import ILCRPolicy
 from sb3_ilcr.replay import LearnerBuffer
-from sb3_ilcr.rewards import VecEpisodeEnds, VecImitationReward
+from sb3_ilcr.rewards import VecImitationReward
 from sb3_ilcr.updates import Loss, Updater
 
 SelfOnPolicyImitation = TypeVar("SelfOnPolicyImitation", bound="OnPolicyImitation")
@@ -129,11 +130,14 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
     ) -> None:
-        unresolved: Any = None
+        # These get their values in _setup_model, once the spaces are known.
+        unresolved: dict[str, Any] = dict.fromkeys(
+            ["learning_rate", "n_steps", "gamma", "gae_lambda", "ent_coef", "vf_coef"]
+        )
         super().__init__(
             policy,  # type: ignore[arg-type]
             env,
-            *[unresolved] * 6,
+            **unresolved,
             max_grad_norm=max_grad_norm,
             use_sde=False,
             sde_sample_freq=-1,
@@ -196,8 +200,8 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         if self._reward_envs is None or self._reward_envs[0].venv is not env:
             reward_env = self._make_reward_env(env)
             reward_env.spread = self._reward_spread
-            end_rate = self.expert_buffer.end_rate if self.value_ends else None
-            self._reward_envs = reward_env, VecEpisodeEnds(reward_env, self.gamma, end_rate)
+            end_rates = self.expert_buffer.end_rates if self.value_ends else None
+            self._reward_envs = reward_env, VecEpisodeEnds(reward_env, self.gamma, end_rates)
         reward_env, ends = self._reward_envs
         self._prepare_reward(reward_env)
         reward_env.update_spread()
@@ -205,7 +209,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         with self.policy.reusing_passes():
             completed = super().collect_rollouts(ends, callback, rollout_buffer, n_rollout_steps)
         self.logger.record("rollout/positive_reward_share", ends.n_positive / (n_rollout_steps * env.num_envs))
-        self.logger.record("rollout/end_penalty", ends.end_penalty)
+        self.logger.record("rollout/end_pull", ends.end_pull)
         return completed
 
     def train(self) -> None:

@@ -97,9 +97,9 @@ class ExpertBuffer:
         return self._fitted.observations(self._next_rows[indices]), self._terminated[indices]  # type: ignore[index]
 
     @property
-    def end_rate(self) -> float:
-        """The most terminations per step that the demonstrations allow for: an end with no flag may have been one."""
-        return (self.n_terminations + self.n_unknown_ends) / self.n_steps
+    def end_rates(self) -> tuple[float, float]:
+        """The least and the most terminations per step. An end with no flag may or may not have been one."""
+        return self.n_terminations / self.n_steps, (self.n_terminations + self.n_unknown_ends) / self.n_steps
 
     def spread(self, limit: int) -> np.ndarray:
         """The indices of at most ``limit`` steps, spread evenly over all."""

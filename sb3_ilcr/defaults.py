@@ -51,6 +51,7 @@ ON_POLICY: Defaults = CLONING | {
 ILCR: Defaults = ON_POLICY | {
     "bc_coef": Pair(0.2, 0.3),
     "energy_coef": Pair(0.4, 1.0),
+    "smoothness_coef": Pair(0.0, 0.0),
     "contrastive_coef": Pair(0.03, 0.03),
     "reward_quantile": Pair(0.15, 0.15),
 }
@@ -61,7 +62,7 @@ BC: Defaults = {name: pair for name, pair in CLONING.items() if not name.startsw
     "pretrain_steps": CLONING["pretrain_steps"],
 }
 
-GAIL: Defaults = ON_POLICY | {"discriminator_ent_coef": Pair(0.03, 0.03)}
+GAIL: Defaults = ON_POLICY | {"discriminator_ent_coef": Pair(0.03, 0.03), "smoothness_coef": ILCR["smoothness_coef"]}
 
 DRIL: Defaults = ON_POLICY | {
     "n_members": Pair(5, 5),

@@ -6,8 +6,10 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
-from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
+
+from sb3_ilcr.ale import FastAtariWrapper
 
 with suppress(ImportError):
     import ale_py  # Importing it registers the Atari games
@@ -43,7 +45,7 @@ def is_atari(env_id: str) -> bool:
 
 def make_env(env_id: str, n_envs: int = 8, seed: int | None = None, env_kwargs: dict[str, Any] | None = None) -> VecEnv:
     """
-    Make a monitored vector env. Atari games get sticky actions, ``AtariWrapper`` and a stack of four frames.
+    Make a monitored vector env. Atari games get sticky actions, ``AtariWrapper``'s frames and a stack of four frames.
 
     :param env_id: A Gymnasium id
     :param n_envs: The number of copies
@@ -54,4 +56,5 @@ def make_env(env_id: str, n_envs: int = 8, seed: int | None = None, env_kwargs: 
         return make_vec_env(env_id, n_envs, seed, env_kwargs=env_kwargs)
     # AtariWrapper skips frames, so the emulator must not, whichever id names the game.
     env_kwargs = {"repeat_action_probability": STICKY_ACTIONS, "frameskip": 1, **(env_kwargs or {})}
-    return VecFrameStack(make_atari_env(env_id, n_envs, seed, env_kwargs=env_kwargs), FRAME_STACK)
+    env = make_vec_env(env_id, n_envs, seed, wrapper_class=FastAtariWrapper, env_kwargs=env_kwargs)
+    return VecFrameStack(env, FRAME_STACK)

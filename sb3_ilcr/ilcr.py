@@ -49,6 +49,7 @@ class ILCR(OnPolicyImitation):
     bc_coef: float
     energy_coef: float
     contrastive_coef: float
+    smoothness_coef: float
     reward_quantile: float
 
     def __init__(
@@ -60,6 +61,7 @@ class ILCR(OnPolicyImitation):
         bc_coef: float | None = None,
         energy_coef: float | None = None,
         contrastive_coef: float | None = None,
+        smoothness_coef: float | None = None,
         energy_loss: str = "logistic",
         contrastive_loss: str = "matching",
         reward_quantile: float | None = None,
@@ -77,9 +79,10 @@ class ILCR(OnPolicyImitation):
         super().__init__(policy, env, expert_data, **kwargs)
 
     def _setup_model(self) -> None:
-        for name, forms in {"energy_loss": losses.ENERGY_LOSSES, "contrastive_loss": losses.CONTRASTIVE_LOSSES}.items():
+        choices = {"energy_loss": list(losses.ENERGY_LOSSES), "contrastive_loss": list(losses.CONTRASTIVE_LOSSES)}
+        for name, forms in choices.items():
             if getattr(self, name) not in forms:
-                raise ValueError(f"{name} must be one of {list(forms)}, not {getattr(self, name)!r}")
+                raise ValueError(f"{name} must be one of {forms}, not {getattr(self, name)!r}")
         super()._setup_model()
         self.contrastive = ContrastiveHead(self.policy)
 

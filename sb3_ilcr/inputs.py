@@ -45,7 +45,7 @@ class Input(nn.Module):
 
 
 class VectorInput(Input):
-    """Standardises each entry of a Box."""
+    """Standardises each entry of a Box, and compresses large values."""
 
     mean: th.Tensor
     std: th.Tensor
@@ -65,7 +65,8 @@ class VectorInput(Input):
         inputs = (observations.float() - self.mean) / self.std
         if augmentation is not None and augmentation.noise_std > 0:
             inputs.add_(th.randn_like(inputs), alpha=augmentation.noise_std)
-        return inputs
+        # A few expert states span a narrow range, and the learner's can lie dozens of deviations outside it.
+        return inputs.asinh()
 
 
 class ImageInput(Input):

@@ -79,7 +79,7 @@ class ILCRPolicy(ActorCriticPolicy):
         unless the features extractor is your own.
     :param hide_slow_pixels: Whether scenery that seldom changes, such as a score, is seen only while it changes.
         By default it is on Atari alone, since elsewhere a goal that stands still could be hidden.
-    :param bfloat16: Whether images are processed in bfloat16. By default they are where the hardware has it.
+    :param use_bfloat16: Whether images are processed in bfloat16. By default they are where the hardware has it.
     :param kwargs: The arguments of SB3's ``ActorCriticPolicy``
     """
 
@@ -94,7 +94,7 @@ class ILCRPolicy(ActorCriticPolicy):
         offset_logits: bool = True,
         fit_inputs: bool | None = None,
         hide_slow_pixels: bool | None = None,
-        bfloat16: bool | None = None,
+        use_bfloat16: bool | None = None,
         **kwargs: Any,
     ) -> None:
         if kwargs.get("use_sde"):
@@ -102,7 +102,7 @@ class ILCRPolicy(ActorCriticPolicy):
         self.n_bins = n_bins
         self.offset_logits = offset_logits
         self.hide_slow_pixels = hide_slow_pixels
-        self.bfloat16 = bfloat16
+        self.use_bfloat16 = use_bfloat16
         extractor = kwargs.setdefault("features_extractor_class", self.default_extractor)
         known = extractor in (FlattenExtractor, NatureCNN, PooledCNN, PooledCombinedExtractor)
         self.fit_inputs = known if fit_inputs is None else fit_inputs
@@ -182,7 +182,7 @@ class ILCRPolicy(ActorCriticPolicy):
         """The features of the policy's extractor or of the given one, in float32."""
         entries = self._entries(obs)
         device = entries[0].device
-        low = self.has_images and (has_bfloat16(device) if self.bfloat16 is None else self.bfloat16)
+        low = self.has_images and (has_bfloat16(device) if self.use_bfloat16 is None else self.use_bfloat16)
         dtype = th.bfloat16 if low else th.float32
         inputs = [layer(entry, augmentation, dtype) for layer, entry in zip(self.inputs, entries, strict=True)]
         extractor = self.pi_features_extractor if features_extractor is None else features_extractor

@@ -121,55 +121,6 @@ class VecEnergyReward(VecImitationReward):
         return -energies
 
 
-class VecEpisodeEnds(VecEnvWrapper):
-    """
-    Scales imitation rewards for the critic, pays for terminations, and keeps the statistics that are logged.
-
-    With nothing after an episode's end, positive rewards teach survival and negative ones teach giving up, whatever
-    the expert did. Here a termination is worth its last reward for ever, which favours neither. The more the
-    learner's rate of terminations exceeds the expert's, the nearer that moves to the worst reward.
-
-    :param venv: An env with rewards in [-1, 1]
-    :param gamma: The discount factor
-    :param expert_end_rate: The most terminations per step that the demonstrations allow for, or None to pay nothing
-    """
-
-    #: Brings returns to a size that a critic learns quickly
-    SCALE = 0.1
-    #: The number of steps over which the learner's rate is averaged
-    MEMORY = 10_000
-
-    def __init__(self, venv: VecEnv, gamma: float, expert_end_rate: float | None) -> None:
-        super().__init__(venv)
-        self.gamma = gamma
-        self.expert_end_rate = expert_end_rate
-        self.n_ends = self.n_steps = 0.0
-        self.n_positive = 0
-
-    @property
-    def end_penalty(self) -> float:
-        """From 0, while the learner ends no more often than the expert, to 1, from 1.65 times as often."""
-        if self.expert_end_rate is None or self.n_ends <= self.expert_end_rate * self.n_steps:
-            return 0.0
-        if self.expert_end_rate == 0:
-            return 1.0
-        return min(1.0, 2 * float(np.log(self.n_ends / (self.expert_end_rate * self.n_steps))))
-
-    def reset(self) -> VecEnvObs:
-        return self.venv.reset()
-
-    def step_wait(self) -> VecEnvStepReturn:
-        obs, rewards, dones, infos = self.venv.step_wait()
-        self.n_positive += int((rewards > 0).sum())
-        ended = [index for index in np.flatnonzero(dones) if not infos[index].get("TimeLimit.truncated", False)]
-        decay = (1 - 1 / self.MEMORY) ** self.num_envs
-        self.n_ends, self.n_steps = self.n_ends * decay + len(ended), self.n_steps * decay + self.num_envs
-        if ended and self.expert_end_rate is not None:
-            penalty = self.end_penalty
-            rewards[ended] += self.gamma / (1 - self.gamma) * ((1 - penalty) * rewards[ended] - penalty)
-        return obs, rewards * np.float32(self.SCALE), dones, infos
-
-
 def energy_threshold(expert_energies: np.ndarray, quantile: float) -> float:
     """The energy that all but a share ``quantile`` of the expert's states stay under."""
     if not 0 <= quantile <= 1:

@@ -35,4 +35,5 @@ def check_spaces(observation_space: spaces.Space, action_space: spaces.Space) ->
 
 def _is_irregular(space: spaces.Space) -> bool:
     """SB3 takes classes to count from zero, along one axis."""
-    return not isinstance(space, spaces.Box) and (np.any(getattr(space, "start", 0)) or len(space.shape or ()) > 1)
+    offset = bool(np.any(getattr(space, "start", 0)))
+    return not isinstance(space, spaces.Box) and (offset or len(space.shape or ()) > 1)

@@ -60,7 +60,8 @@ def test_actions_lie_in_their_space(algo, action, device):
 
 @pytest.mark.parametrize("algo", [ILCR, GAIL, SQIL])
 @pytest.mark.parametrize(
-    "policy_kwargs", [{"share_features_extractor": False}, {"features_extractor_class": NatureCNN}, {"bfloat16": False}]
+    "policy_kwargs",
+    [{"share_features_extractor": False}, {"features_extractor_class": NatureCNN}, {"use_bfloat16": False}],
 )
 def test_every_layer_of_a_cnn_learns_on_stacked_frames(algo, policy_kwargs, device):
     env = VecFrameStack(homing_env("image"), 4)

@@ -76,7 +76,7 @@ def test_channels_that_are_no_stack_are_never_mixed_dropped_or_hidden():
 def test_vectors_are_standardised_unless_they_never_vary():
     layer = VectorInput(spaces.Box(-9, 9, (2,)))
     layer.fit(th.tensor([[1.0, 7.0], [5.0, 7.0]]), 1, False)
-    assert layer(th.tensor([[7.0, 8.0]]), None, th.float32).tolist() == [[2, 1]]
+    assert layer(th.tensor([[7.0, 8.0]]), None, th.float32).sinh().numpy() == pytest.approx(np.array([[2, 1]]))
 
 
 @seeded

@@ -7,7 +7,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from toy_envs import homing_demos, homing_env, quick
 
 from sb3_ilcr import ILCR, VecEnergyReward
-from sb3_ilcr.rewards import VecEpisodeEnds, energy_threshold
+from sb3_ilcr.ends import VecEpisodeEnds
+from sb3_ilcr.rewards import energy_threshold
 
 
 def test_the_threshold_is_a_low_quantile_of_the_reward():
@@ -67,11 +68,19 @@ class Ends(gym.Env):
 
 
 @pytest.mark.parametrize(
-    ("terminates", "expert_end_rate", "for_ever"),
-    [(True, 0.0, -1), (True, 1.0, 0.5), (True, np.exp(-0.25), -0.25), (True, None, 0), (False, 0.0, 0)],
+    ("terminates", "expert_end_rates", "for_ever"),
+    [
+        (True, (0, 0), -1),  # The expert never terminates.
+        (True, (1, 1), 0.5),  # It does as often as the learner.
+        (True, (0, 2), 0.5),  # Its ends have no flags, and the learner's are not too many.
+        (True, (0, np.exp(-1 / 8)), -0.25),
+        (True, (9, 9), 0.875),
+        (True, None, 0),
+        (False, (0, 0), 0),
+    ],
 )
-def test_a_termination_earns_what_the_experts_rate_says(terminates, expert_end_rate, for_ever):
-    env = VecEpisodeEnds(make_vec_env(lambda: Ends(terminates)), 0.9, expert_end_rate)
+def test_a_termination_earns_what_the_experts_rate_says(terminates, expert_end_rates, for_ever):
+    env = VecEpisodeEnds(make_vec_env(lambda: Ends(terminates)), 0.9, expert_end_rates)
     env.reset()
     assert env.step(np.zeros(1, int))[1] == pytest.approx(0.1 * (0.5 + 9 * for_ever))
 

@@ -61,6 +61,7 @@ class GAIL(OnPolicyImitation):
 
     defaults: ClassVar = defaults.GAIL
     discriminator_ent_coef: float
+    smoothness_coef: float
 
     def __init__(
         self,
@@ -69,6 +70,7 @@ class GAIL(OnPolicyImitation):
         expert_data: "ExpertData | None" = None,
         *,
         discriminator_ent_coef: float | None = None,
+        smoothness_coef: float | None = None,
         **kwargs: Any,
     ) -> None:
         self._keep_settings(locals())

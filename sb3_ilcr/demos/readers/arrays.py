@@ -45,7 +45,7 @@ def read_arrays(source: Mapping[str, Any], where: str) -> Iterator[Episode]:
     data = select(source, where)
     if _lists_episodes(data):
         for role, values in data.items():
-            if not np.iterable(values) or len(values) != len(data["actions"]):
+            if not np.iterable(values) or len(data[role]) != len(data["actions"]):
                 raise ValueError(f"{where}: obs and actions have one entry per episode. Give {role} one each too.")
         for number in range(len(data["actions"])):
             yield from _split({role: values[number] for role, values in data.items()}, where, number)
