@@ -25,13 +25,13 @@ def decaying(start: float) -> LinearSchedule:
 
 CLONING: Defaults = {
     "total_timesteps": Pair(500_000, 200_000),
-    "pretrain_steps": Pair(5_000, 2_000),
+    "pretrain_steps": Pair(5_000, 1_000),
     "pretrain_batch_size": Pair(64, 64),
     "pretrain_learning_rate": Pair(1e-3, 1e-3),
     "crop_padding": Pair(1, 0),
     "cutout": Pair(0.38, 0.0),
     "motion_dropout": Pair(0.25, 0.0),
-    "noise_std": Pair(0.1, 0.1),
+    "noise_std": Pair(0.1, 0.05),
 }
 
 ON_POLICY: Defaults = CLONING | {
@@ -41,7 +41,7 @@ ON_POLICY: Defaults = CLONING | {
     "n_epochs": Pair(1, 5),
     "gamma": Pair(0.98, 0.98),
     "gae_lambda": Pair(0.9, 0.9),
-    "ent_coef": Pair(0.01, 0.0),
+    "ent_coef": Pair(0.01, 0.005),
     "vf_coef": Pair(0.25, 0.25),
     "expert_batch_size": Pair(32, 128),
     "buffer_size": Pair(8_192, 8_192),
@@ -49,9 +49,9 @@ ON_POLICY: Defaults = CLONING | {
 }
 
 ILCR: Defaults = ON_POLICY | {
-    "bc_coef": Pair(0.2, 0.3),
+    "bc_coef": Pair(0.2, 0.15),
     "energy_coef": Pair(0.4, 1.0),
-    "smoothness_coef": Pair(0.0, 0.0),
+    "smoothness_coef": Pair(0.0, 0.3),
     "contrastive_coef": Pair(0.03, 0.03),
     "reward_quantile": Pair(0.15, 0.15),
 }
@@ -74,8 +74,8 @@ DRIL: Defaults = ON_POLICY | {
 }
 
 SQIL: Defaults = CLONING | {
-    "expert_reward": Pair(1.0, 1.0),
-    "learning_rate": Pair(decaying(1e-4), decaying(3e-4)),
+    "expert_reward": Pair(5.0, 20.0),
+    "learning_rate": Pair(decaying(1e-4), decaying(1e-3)),
     "buffer_size": Pair(16_000, 100_000),
     "batch_size": Pair(64, 128),
     "gamma": Pair(0.9, 0.9),

@@ -10,15 +10,15 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ilcr import defaults, losses
 from sb3_ilcr.base import OnPolicyImitation
-from sb3_ilcr.batches import cat_obs, obs_parts, take
+from sb3_ilcr.batches import cat_obs
 from sb3_ilcr.buffers import ExpertSamples
 from sb3_ilcr.contrastive import ContrastiveHead
 from sb3_ilcr.demos import ExpertData
 from sb3_ilcr.rewards import VecEnergyReward, VecImitationReward, energy_threshold
+from sb3_ilcr.smoothness import slope_penalty
 from sb3_ilcr.updates import Loss
 
 _THRESHOLD_SAMPLES = 96
-_ENERGY_CHUNK = 256
 
 
 class ILCR(OnPolicyImitation):
@@ -36,6 +36,7 @@ class ILCR(OnPolicyImitation):
     :param bc_coef: The weight of the cloning loss (Eq. 2)
     :param energy_coef: The weight of the energy loss: alpha in Eq. 8
     :param contrastive_coef: The weight of the contrastive loss: beta in Eq. 8
+    :param smoothness_coef: The weight, within the energy loss, of a penalty on the energy's slope over vectors
     :param energy_loss: "logistic", or "ratio" for the paper's Eq. 6
     :param contrastive_loss: "matching", or "ratio" for the paper's Eq. 7
     :param reward_quantile: The share of the expert's states that earn a negative reward
@@ -102,7 +103,8 @@ class ILCR(OnPolicyImitation):
         """Eq. 8, from one pass over the expert's states P and the learner's states N."""
         n_expert, observations = len(expert.actions), expert.observations
         if self.energy_coef or self.contrastive_coef:
-            observations = cat_obs(observations, self.learner_buffer.sample(n_expert)[0])
+            negatives, _ = self.learner_buffer.sample(n_expert)
+            observations = cat_obs(observations, negatives)
         outputs = self.policy.outputs(observations, self.augmentation, critic=False)
         cloning = self._cloning_loss(self.policy, outputs.logits[:n_expert], expert.actions)
         total, metrics = self.bc_coef * cloning.total, cloning.metrics
@@ -114,6 +116,9 @@ class ILCR(OnPolicyImitation):
         if self.energy_coef:
             metrics["energy_loss"] = losses.ENERGY_LOSSES[self.energy_loss](*energies.split(n_expert))
             total = total + self.energy_coef * metrics["energy_loss"]
+        if self.energy_coef and self.smoothness_coef:
+            metrics["smoothness_loss"] = slope_penalty(self.policy.energy, self.policy, expert.observations, negatives)
+            total = total + self.energy_coef * self.smoothness_coef * metrics["smoothness_loss"]
         if self.contrastive_coef:
             queries = outputs.latent @ self.contrastive.w_c
             keys = self.contrastive.keys(observations, self.augmentation)
@@ -149,9 +154,8 @@ class ILCR(OnPolicyImitation):
         """
         self.policy.set_training_mode(False)
         batch, vectorized = self.policy.obs_to_tensor(observation)
-        chunks = (slice(start, start + _ENERGY_CHUNK) for start in range(0, len(obs_parts(batch)[0]), _ENERGY_CHUNK))
-        energies = th.cat([self.policy.outputs(take(batch, chunk), critic=False).energy for chunk in chunks])
-        return energies.cpu().numpy() if vectorized else energies.cpu().numpy().squeeze(0)
+        energies = self.policy.outputs(batch, critic=False).energy.cpu().numpy()
+        return energies if vectorized else energies.squeeze(0)
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer", "contrastive", "contrastive.optimizer"], []

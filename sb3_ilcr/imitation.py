@@ -142,7 +142,8 @@ class ImitationAlgorithm(BaseAlgorithm):
             seed_vec_normalize(self._vec_normalize_env, buffer)
             for network in self._networks_to_fit():
                 fit_inputs(network, buffer)
-        result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        steps_bar = progress_bar and total_timesteps > 0
+        result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, steps_bar)
         if not self.pretrained:
             self._pretrain(progress_bar or self.verbose >= 1)
             self.pretrained = True

@@ -15,12 +15,12 @@ def energy(logits: th.Tensor) -> th.Tensor:
 
 def bc_loss(logits: th.Tensor, targets: th.Tensor) -> th.Tensor:
     """
-    Eq. 2 as a cross-entropy, averaged over dimensions.
+    Eq. 2 as the cross-entropy of the whole action.
 
     :param logits: Raw logits of (batch, dimension, class)
     :param targets: The expert's class probabilities, in the same shape
     """
-    return -(targets * logits.log_softmax(-1)).sum(-1).mean()
+    return -(targets * logits.log_softmax(-1)).sum((1, 2)).mean()
 
 
 def ratio_energy_loss(expert: th.Tensor, learner: th.Tensor) -> th.Tensor:

@@ -17,10 +17,13 @@ from torch import nn
 
 from sb3_ilcr import losses
 from sb3_ilcr.augmentation import Augmentation
-from sb3_ilcr.batches import obs_parts
+from sb3_ilcr.batches import obs_parts, take
 from sb3_ilcr.distributions import ActionClasses, FactoredCategorical
 from sb3_ilcr.inputs import ImageInput, Input, VectorInput
 from sb3_ilcr.networks import PooledCNN, PooledCombinedExtractor
+
+#: Larger batches of images are split for inference, which bounds memory and keeps the work in the CPU's cache
+_CHUNK = 256
 
 
 class Outputs(NamedTuple):
@@ -156,8 +159,14 @@ class ILCRPolicy(ActorCriticPolicy):
             name: getattr(self, name) for name in [*own, "share_features_extractor"]
         }
 
-    def _entries(self, obs: PyTorchObs) -> list[th.Tensor]:
+    def entries(self, obs: PyTorchObs) -> list[th.Tensor]:
+        """The parts of a batch, in the order of ``self.inputs``."""
         return [obs[key] for key in self._spaces()] if isinstance(obs, dict) else [obs]
+
+    def from_entries(self, entries: list[th.Tensor]) -> PyTorchObs:
+        """Undo :meth:`entries`."""
+        space = self.observation_space
+        return dict(zip(space, entries, strict=True)) if isinstance(space, spaces.Dict) else entries[0]
 
     @th.no_grad()
     def fit(self, observations: PyTorchObs, n_stack: int = 1, atari: bool = False) -> None:
@@ -170,7 +179,7 @@ class ILCRPolicy(ActorCriticPolicy):
         """
         if self.fit_inputs:
             hide = atari if self.hide_slow_pixels is None else self.hide_slow_pixels
-            for layer, entry in zip(self.inputs, self._entries(observations), strict=True):
+            for layer, entry in zip(self.inputs, self.entries(observations), strict=True):
                 layer.fit(entry, n_stack, hide)  # type: ignore[operator]
 
     def extract_features(  # type: ignore[override]
@@ -180,16 +189,14 @@ class ILCRPolicy(ActorCriticPolicy):
         augmentation: Augmentation | None = None,
     ) -> th.Tensor:
         """The features of the policy's extractor or of the given one, in float32."""
-        entries = self._entries(obs)
+        entries = self.entries(obs)
         device = entries[0].device
         low = self.has_images and (has_bfloat16(device) if self.use_bfloat16 is None else self.use_bfloat16)
         dtype = th.bfloat16 if low else th.float32
         inputs = [layer(entry, augmentation, dtype) for layer, entry in zip(self.inputs, entries, strict=True)]
         extractor = self.pi_features_extractor if features_extractor is None else features_extractor
         with th.autocast(device.type, th.bfloat16, enabled=low):
-            return extractor(
-                dict(zip(self._spaces(), inputs, strict=True)) if isinstance(obs, dict) else inputs[0]
-            ).float()
+            return extractor(self.from_entries(inputs)).float()
 
     def outputs(self, obs: PyTorchObs, augmentation: Augmentation | None = None, critic: bool = True) -> Outputs:
         """
@@ -199,6 +206,12 @@ class ILCRPolicy(ActorCriticPolicy):
         :param augmentation: Random changes to them
         :param critic: Whether the values are needed
         """
+        size = len(obs_parts(obs)[0])
+        if self.has_images and size > _CHUNK and not th.is_grad_enabled():
+            chunks = (take(obs, slice(start, start + _CHUNK)) for start in range(0, size, _CHUNK))
+            return Outputs(
+                *map(th.cat, zip(*(self.outputs(each, augmentation, critic) for each in chunks), strict=True))
+            )
         features = self.extract_features(obs, augmentation=augmentation)
         latent = self.mlp_extractor.forward_actor(features)
         values = latent.new_empty(0)

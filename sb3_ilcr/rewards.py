@@ -13,7 +13,8 @@ from sb3_ilcr.batches import map_obs
 from sb3_ilcr.buffers import ExpertBuffer
 from sb3_ilcr.policies import ILCRPolicy
 
-_CHUNK = 256
+#: The most expert steps behind a threshold that is set once
+THRESHOLD_SAMPLES = 8192
 
 
 class VecImitationReward(VecEnvWrapper):
@@ -95,8 +96,7 @@ class VecEnergyReward(VecImitationReward):
             raise ValueError("VecEnergyReward needs a trained ILCR model, expert_data or a threshold.")
         else:
             buffer = expert_data if isinstance(expert_data, ExpertBuffer) else ExpertBuffer(expert_data, venv)
-            chunks = (slice(start, start + _CHUNK) for start in range(0, len(buffer), _CHUNK))
-            energies = np.concatenate([energies_of(self.policy, buffer.observations(chunk)) for chunk in chunks])
+            energies = energies_of(self.policy, buffer.observations(buffer.spread(THRESHOLD_SAMPLES)))
             self.threshold = energy_threshold(energies, quantile)
 
     @property

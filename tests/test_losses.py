@@ -7,6 +7,7 @@ from toy_envs import quick
 
 from sb3_ilcr import ILCR, losses
 from sb3_ilcr.distributions import ActionClasses, FactoredCategorical
+from sb3_ilcr.smoothness import slope_penalty
 
 
 def close(value, expected):
@@ -65,6 +66,13 @@ def test_a_weight_of_zero_switches_its_loss_off(term):
     model = quick(ILCR, **{f"{term}_coef": 0}).learn(32)
     logged = {name for name in ("energy", "contrastive") if f"train/{name}_loss" in model.logger.name_to_value}
     assert logged == {"energy", "contrastive"} - {term}
+
+
+def test_the_slope_penalty_is_in_the_experts_standard_deviations():
+    policy = quick(ILCR).policy
+    policy.inputs[0].std[:] = th.tensor([2.0, 0.5])
+    penalty = slope_penalty(lambda obs: obs @ th.tensor([3.0, 4.0]), policy, th.rand(5, 2), th.rand(5, 2))
+    assert close(penalty, 6**2 + 2**2)
 
 
 def test_the_policy_loss_clips_only_what_would_gain():

@@ -15,11 +15,8 @@ from sb3_ilcr.baselines.action_reward import VecActionReward
 from sb3_ilcr.buffers import ExpertSamples
 from sb3_ilcr.demos import ExpertData
 from sb3_ilcr.policies import ILCRPolicy
-from sb3_ilcr.rewards import VecImitationReward, energy_threshold
+from sb3_ilcr.rewards import THRESHOLD_SAMPLES, VecImitationReward, energy_threshold
 from sb3_ilcr.updates import Loss
-
-_THRESHOLD_SAMPLES = 2048
-_CHUNK = 256
 
 
 class DRIL(OnPolicyImitation):
@@ -67,15 +64,11 @@ class DRIL(OnPolicyImitation):
 
     def _pretrain(self, progress_bar: bool) -> None:
         buffer = self.expert_buffer
-        n_steps = self.ensemble_steps
         for member in self.ensemble:
-            self._clone(
-                member, member.optimizer, n_steps, progress_bar, np.random.randint(len(buffer), size=len(buffer))
-            )
+            bootstrap = np.random.randint(len(buffer), size=len(buffer))
+            self._clone(member, member.optimizer, self.ensemble_steps, progress_bar, bootstrap)
         super()._pretrain(progress_bar)
-        indices = buffer.spread(_THRESHOLD_SAMPLES)
-        chunks = np.array_split(indices, -(-len(indices) // _CHUNK))
-        variances = th.cat([self.disagreement(*buffer.batch(chunk)) for chunk in chunks])
+        variances = self.disagreement(*buffer.batch(buffer.spread(THRESHOLD_SAMPLES)))
         self.disagreement_threshold = energy_threshold(variances.cpu().numpy(), self.reward_quantile)
 
     @th.no_grad()

@@ -1,5 +1,6 @@
 """Generative adversarial imitation learning."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import torch as th
@@ -17,6 +18,7 @@ from sb3_ilcr.buffers import ExpertSamples
 from sb3_ilcr.demos import ExpertData
 from sb3_ilcr.policies import ILCRPolicy
 from sb3_ilcr.rewards import VecImitationReward
+from sb3_ilcr.smoothness import slope_penalty
 from sb3_ilcr.updates import Loss
 
 
@@ -53,9 +55,11 @@ class GAIL(OnPolicyImitation):
     """
     GAIL (Ho and Ermon, 2016) with PPO, cloned weights to start from, and ILCR's treatment of episode ends.
 
-    The discriminator is regularised by augmentation and an entropy bonus. The reward is its squashed log-odds.
+    The discriminator is regularised by augmentation, an entropy bonus and, on vectors, a gradient penalty.
+    The reward is its squashed log-odds.
 
     :param discriminator_ent_coef: The weight of the bonus for an uncertain discriminator
+    :param smoothness_coef: The weight of the penalty on its slope
     :param kwargs: The arguments of :class:`~sb3_ilcr.base.OnPolicyImitation`. ``pretrain_steps=0`` starts from scratch.
     """
 
@@ -94,14 +98,21 @@ class GAIL(OnPolicyImitation):
     def imitation_loss(self, expert: ExpertSamples) -> Loss:
         """The discriminator's loss. It shares no weight with the policy."""
         observations, actions = self.learner_buffer.sample(len(expert.actions))
-        actions = th.cat([expert.actions, actions])
-        logits = self.discriminator(cat_obs(expert.observations, observations), actions, self.augmentation)
+        both = cat_obs(expert.observations, observations), th.cat([expert.actions, actions])
+        logits = self.discriminator(*both, self.augmentation)
         of_expert, of_learner = logits.chunk(2)
         loss = losses.logistic_energy_loss(-of_expert, -of_learner)
         entropy = nn.functional.binary_cross_entropy_with_logits(logits, logits.sigmoid())
         accuracy = th.cat([of_expert > 0, of_learner < 0]).float().mean()
         metrics = {"discriminator_loss": loss, "discriminator_accuracy": accuracy}
-        return Loss(loss - self.discriminator_ent_coef * entropy, metrics)
+        total = loss - self.discriminator_ent_coef * entropy
+        if self.smoothness_coef:
+            score = partial(self.discriminator, actions=actions)
+            metrics["smoothness_loss"] = slope_penalty(
+                score, self.discriminator.encoder, expert.observations, observations
+            )
+            total = total + self.smoothness_coef * metrics["smoothness_loss"]
+        return Loss(total, metrics)
 
     def train(self) -> None:
         self.discriminator.train()

@@ -1,0 +1,40 @@
+"""A penalty that keeps a learned reward from memorising a few expert states."""
+
+from collections.abc import Callable
+
+import torch as th
+from stable_baselines3.common.type_aliases import PyTorchObs
+
+from sb3_ilcr.inputs import VectorInput
+from sb3_ilcr.policies import ILCRPolicy
+
+
+def slope_penalty(
+    score: Callable[[PyTorchObs], th.Tensor], network: ILCRPolicy, expert: PyTorchObs, learner: PyTorchObs
+) -> th.Tensor:
+    """
+    The mean squared slope of a score, at random points between the expert's states and the learner's.
+
+    A score that may not be steep has to fall gradually with the distance from the data, which shows the learner the
+    way back. Only vectors take part, in standard deviations of the expert's. Other entries stay the learner's.
+
+    :param score: Gives a number for each observation of a batch
+    :param network: The network that knows the inputs' scales
+    :param expert: A batch of the expert's observations
+    :param learner: As many of the learner's
+    """
+    points, varied, scales = [], [], []
+    for layer, start, end in zip(network.inputs, network.entries(learner), network.entries(expert), strict=True):
+        points.append(start)
+        if isinstance(layer, VectorInput):
+            shares = th.rand(len(start), *[1] * (start.ndim - 1), device=start.device)
+            points[-1] = start.float().lerp(end.float(), shares).requires_grad_()
+            varied.append(points[-1])
+            scales.append(layer.std)
+    if not varied:
+        return th.zeros((), device=network.device)
+    total = score(network.from_entries(points)).sum()
+    # A custom extractor may ignore an entry, or use it in a way that has no gradient.
+    slopes = th.autograd.grad(total, varied, create_graph=True, materialize_grads=True)
+    squares = [(slope * scale).square().sum() for slope, scale in zip(slopes, scales, strict=True)]
+    return th.stack(squares).sum() / len(varied[0])
