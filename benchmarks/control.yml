@@ -1,8 +1,8 @@
 # The control table: sb3-ilcr benchmark benchmarks/control.yml --out benchmarks/results
 envs:
+  LunarLander-v3: {subsample: 5}
   CartPole-v1: {subsample: 20}
   Acrobot-v1: {subsample: 5}
-  LunarLander-v3: {subsample: 5}
   MountainCar-v0: {subsample: 5}
 algos: [ilcr, bc, gail, dril, sqil, constant]
 n_demos: [1]

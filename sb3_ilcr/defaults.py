@@ -25,7 +25,7 @@ def decaying(start: float) -> LinearSchedule:
 
 CLONING: Defaults = {
     "total_timesteps": Pair(500_000, 200_000),
-    "pretrain_steps": Pair(5_000, 1_000),
+    "pretrain_steps": Pair(5_000, 2_000),
     "pretrain_batch_size": Pair(64, 64),
     "pretrain_learning_rate": Pair(1e-3, 1e-3),
     "crop_padding": Pair(1, 0),

@@ -83,7 +83,7 @@ def play(env, choose, n_episodes):
     return episodes
 
 
-def homing_demos(observation="box", action="discrete", n_episodes=40):
+def homing_demos(observation="box", action="discrete", n_episodes=100):
     env = Homing(observation, action)
     return play(env, lambda _: env.expert(), n_episodes)
 
