@@ -21,6 +21,7 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.vec_env import VecTransposeImage
 
 from sb3_ilcr import ExpertBuffer
+from sb3_ilcr.augmentation import Augmentation
 from sb3_ilcr.baselines import BC, GAIL
 from sb3_ilcr.envs import make_env
 from sb3_ilcr.evaluation import EVALUATION_SEED, N_EPISODES, evaluate
@@ -101,7 +102,7 @@ def compare_scores(args: argparse.Namespace, folder: Path) -> None:
 
 
 def compare_speed(args: argparse.Namespace, folder: Path) -> None:
-    """The same networks, batch sizes, epochs and steps, each after a warm-up. Ours keep their augmentation."""
+    """The same networks, batch sizes, epochs and steps, each after a warm-up, with no augmentation or penalty."""
     for env_id, budgets in BUDGETS.items():
         images, data = env_id == PONG, export(env_id, folder)
         network: dict[str, Any] = {"features_extractor_class": NatureCNN} if images else {"activation_fn": th.nn.Tanh}
@@ -110,13 +111,15 @@ def compare_speed(args: argparse.Namespace, folder: Path) -> None:
             env = stock_pong(N_ENVS) if images else make_env(env_id, N_ENVS, 0)
             given = ("CnnPolicy" if images else "MlpPolicy", env, "bundled")
             shared = {"n_demos": N_DEMOS, "policy_kwargs": network, "seed": 0, "device": args.device}
+            shared |= dict.fromkeys(Augmentation._fields, 0)
             if name == "bc":
                 warm_up, settings = 10, {"bc": {"batch_size": EXPERT_BATCH}}
                 model = BC(*given, batch_size=EXPERT_BATCH, pretrain_steps=warm_up, **shared).learn()
                 model.pretrain_steps = budget
             else:
                 warm_up, settings = ROLLOUT, EQUAL_GAIL
-                model = GAIL(*given, expert_batch_size=EXPERT_BATCH, pretrain_steps=0, **PPO_SETTINGS, **shared)
+                plain = {"expert_batch_size": EXPERT_BATCH, "pretrain_steps": 0, "smoothness_coef": 0}
+                model = GAIL(*given, **plain, **PPO_SETTINGS, **shared)
                 model.learn(warm_up)
             start = time.perf_counter()
             model.learn(budget, reset_num_timesteps=False)

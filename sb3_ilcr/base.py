@@ -204,13 +204,19 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
             self._reward_envs = reward_env, VecEpisodeEnds(reward_env, self.gamma, end_rates)
         reward_env, ends = self._reward_envs
         self._prepare_reward(reward_env)
-        reward_env.update_spread()
-        self._reward_spread, ends.n_positive = reward_env.spread, 0
+        ends.gains.clear()
         with self.policy.reusing_passes():
-            completed = super().collect_rollouts(ends, callback, rollout_buffer, n_rollout_steps)
-        self.logger.record("rollout/positive_reward_share", ends.n_positive / (n_rollout_steps * env.num_envs))
+            if not super().collect_rollouts(ends, callback, rollout_buffer, n_rollout_steps):
+                return False
+        self._finish_rollout(reward_env, ends)
+        self.logger.record("rollout/positive_reward_share", reward_env.n_positive / reward_env.n_scored)
         self.logger.record("rollout/end_pull", ends.end_pull)
-        return completed
+        reward_env.update_spread()
+        self._reward_spread = reward_env.spread
+        return True
+
+    def _finish_rollout(self, reward_env: VecImitationReward, ends: VecEpisodeEnds) -> None:
+        """Called once the rollout buffer is full."""
 
     def train(self) -> None:
         """Lines 5 to 7 of Algorithm 1: each gradient step sums the policy gradient's loss and the imitation loss."""
@@ -249,14 +255,15 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         variance = float(buffer.returns.var()) + 1e-3
         self._return_variance = 0.9 * (self._return_variance or variance) + 0.1 * variance
 
-        def flat(array: np.ndarray, space: spaces.Space | None = None) -> th.Tensor:
-            return th.as_tensor(array, device=self.device).view(-1, *getattr(space, "shape", ()))
+        return Rollout(*self._rollout_steps(), *map(self._flat, (buffer.log_probs, advantages, buffer.returns)))
 
-        return Rollout(
-            map_obs(flat, buffer.observations, self.observation_space),
-            flat(buffer.actions, self.action_space),
-            *map(flat, (buffer.log_probs, advantages, buffer.returns)),
-        )
+    def _rollout_steps(self) -> tuple[PyTorchObs, th.Tensor]:
+        buffer = self.rollout_buffer
+        observations = map_obs(self._flat, buffer.observations, self.observation_space)
+        return observations, self._flat(buffer.actions, self.action_space)
+
+    def _flat(self, array: np.ndarray, space: spaces.Space | None = None) -> th.Tensor:
+        return th.as_tensor(array, device=self.device).view(-1, *getattr(space, "shape", ()))
 
     def _minibatches(self, rollout: Rollout) -> Iterator[tuple[Rollout, ExpertSamples]]:
         """One epoch. Its expert batches are drawn together, which is one copy to a GPU."""

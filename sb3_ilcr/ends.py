@@ -16,7 +16,7 @@ _MAX_PULL = 0.75
 
 class VecEpisodeEnds(VecEnvWrapper):
     """
-    Pays for terminations, scales rewards for the critic, and counts the positive ones.
+    Pays for terminations, and scales rewards for the critic.
 
     With nothing after an episode's end, positive rewards teach survival and negative ones teach giving up, whatever
     the expert did. Here a termination is worth its last reward for ever, which favours neither. That reward is then
@@ -33,7 +33,8 @@ class VecEpisodeEnds(VecEnvWrapper):
         self.gamma = gamma
         self.expert_end_rates = expert_end_rates
         self.n_ends = self.n_steps = 0.0
-        self.n_positive = 0
+        #: What each step's rewards were multiplied by, for rewards that are added later
+        self.gains: list[np.ndarray] = []
 
     @property
     def end_pull(self) -> float:
@@ -49,11 +50,13 @@ class VecEpisodeEnds(VecEnvWrapper):
 
     def step_wait(self) -> VecEnvStepReturn:
         obs, rewards, dones, infos = self.venv.step_wait()
-        self.n_positive += np.count_nonzero(rewards > 0)
         ended = [index for index in dones.nonzero()[0] if not infos[index].get("TimeLimit.truncated", False)]
         decay = (1 - 1 / _MEMORY) ** self.num_envs
         self.n_ends, self.n_steps = self.n_ends * decay + len(ended), self.n_steps * decay + self.num_envs
+        gains, offsets = np.full_like(rewards, REWARD_SCALE), np.zeros_like(rewards)
         if ended and self.expert_end_rates is not None:
-            pull = self.end_pull
-            rewards[ended] += self.gamma / (1 - self.gamma) * ((1 - abs(pull)) * rewards[ended] + pull)
-        return obs, rewards * np.float32(REWARD_SCALE), dones, infos
+            pull, for_ever = self.end_pull, REWARD_SCALE * self.gamma / (1 - self.gamma)
+            gains[ended] += for_ever * (1 - abs(pull))
+            offsets[ended] = for_ever * pull
+        self.gains.append(gains)
+        return obs, gains * rewards + offsets, dones, infos

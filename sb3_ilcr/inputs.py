@@ -28,7 +28,7 @@ class Input(nn.Module):
 
     def fit(self, observations: th.Tensor, n_stack: int, hide_slow_pixels: bool) -> None:
         """
-        Take statistics from the expert's observations. Until then, inputs are what SB3 would make them.
+        Take statistics from the expert's observations.
 
         :param observations: A sample of the expert's
         :param n_stack: The number of frames that the env stacks
@@ -45,13 +45,19 @@ class Input(nn.Module):
 
 
 class VectorInput(Input):
-    """Standardises each entry of a Box, and compresses large values."""
+    """
+    Standardises each entry of a Box, and compresses large values.
+
+    :param space: The Box
+    :param standardize: If False, the statistics only set the size of the noise
+    """
 
     mean: th.Tensor
     std: th.Tensor
 
-    def __init__(self, space: spaces.Box) -> None:
+    def __init__(self, space: spaces.Box, standardize: bool = True) -> None:
         super().__init__(space)
+        self.standardize = standardize
         self.register_buffer("mean", th.zeros(space.shape))
         self.register_buffer("std", th.ones(space.shape))
 
@@ -62,11 +68,11 @@ class VectorInput(Input):
         self.std.copy_(std.where(std > 1e-6 * (1 + mean.abs()), 1.0))
 
     def forward(self, observations: th.Tensor, augmentation: Augmentation | None, dtype: th.dtype) -> th.Tensor:
-        inputs = (observations.float() - self.mean) / self.std
+        inputs = observations.float()
         if augmentation is not None and augmentation.noise_std > 0:
-            inputs.add_(th.randn_like(inputs), alpha=augmentation.noise_std)
+            inputs = inputs.addcmul(th.randn_like(inputs), self.std, value=augmentation.noise_std)
         # A few expert states span a narrow range, and the learner's can lie dozens of deviations outside it.
-        return inputs.asinh()
+        return ((inputs - self.mean) / self.std).asinh() if self.standardize else inputs
 
 
 class ImageInput(Input):

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
@@ -151,7 +151,7 @@ class ILCRPolicy(ActorCriticPolicy):
             return Input(space)
         if is_image_space(space, normalized_image=not self.normalize_images):
             return ImageInput(space, normalize=self.normalize_images)
-        return VectorInput(space)
+        return VectorInput(space, standardize=self.fit_inputs)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = list(inspect.signature(ILCRPolicy).parameters)[3:-1]
@@ -177,9 +177,9 @@ class ILCRPolicy(ActorCriticPolicy):
         :param n_stack: The number of frames that the env stacks
         :param atari: Whether the env is an Atari game
         """
-        if self.fit_inputs:
-            hide = atari if self.hide_slow_pixels is None else self.hide_slow_pixels
-            for layer, entry in zip(self.inputs, self.entries(observations), strict=True):
+        hide = atari if self.hide_slow_pixels is None else self.hide_slow_pixels
+        for layer, entry in zip(self.inputs, self.entries(observations), strict=True):
+            if self.fit_inputs or isinstance(layer, VectorInput):
                 layer.fit(entry, n_stack, hide)  # type: ignore[operator]
 
     def extract_features(  # type: ignore[override]
@@ -195,7 +195,7 @@ class ILCRPolicy(ActorCriticPolicy):
         dtype = th.bfloat16 if low else th.float32
         inputs = [layer(entry, augmentation, dtype) for layer, entry in zip(self.inputs, entries, strict=True)]
         extractor = self.pi_features_extractor if features_extractor is None else features_extractor
-        with th.autocast(device.type, th.bfloat16, enabled=low):
+        with th.autocast(device.type, th.bfloat16) if low else nullcontext():
             return extractor(self.from_entries(inputs)).float()
 
     def outputs(self, obs: PyTorchObs, augmentation: Augmentation | None = None, critic: bool = True) -> Outputs:

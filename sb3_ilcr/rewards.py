@@ -1,6 +1,5 @@
 """Wrappers that replace an env's reward with one that comes from the demonstrations."""
 
-from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -33,34 +32,38 @@ class VecImitationReward(VecEnvWrapper):
         self.score_threshold = 0.0
         #: The root mean square of recent distances from the threshold, which keeps a smooth reward from saturating
         self.spread = 1.0
-        self._scores: list[np.ndarray] = []
-
-    @abstractmethod
-    def score(self, next_obs: Any, infos: list[dict[str, Any]]) -> np.ndarray:
-        """How much each env's step looks like the expert's. More is better."""
+        self.n_scored, self.n_positive, self._sum_of_squares = 0, 0, 0.0
 
     def reset(self) -> VecEnvObs:
         return self.venv.reset()
 
     def step_wait(self) -> VecEnvStepReturn:
         obs, _, dones, infos = self.venv.step_wait()
-        scores = self.score(obs, infos)
+        return obs, self.step_rewards(obs, infos), dones, infos
+
+    def step_rewards(self, next_obs: Any, infos: list[dict[str, Any]]) -> np.ndarray:
+        """Each env's reward for its last step. It is zero here, for algorithms that score whole rollouts later."""
+        return np.zeros(self.num_envs, dtype=np.float32)
+
+    def rewards(self, scores: np.ndarray) -> np.ndarray:
+        """:param scores: How much each step looks like the expert's. More is better."""
         if not np.isfinite(scores).all():
             raise FloatingPointError(
                 "The energy or reward of an env step is not finite, so training stopped. Check the env's observations "
                 "for NaN or infinity, for instance with VecCheckNan."
             )
-        if self.smooth:
-            self._scores.append(scores)
         margins = scores - self.score_threshold
+        self.n_scored += margins.size
+        self.n_positive += int(np.count_nonzero(margins >= 0))
+        self._sum_of_squares += float(np.square(margins).sum())
         rewards = np.tanh(margins / self.spread) if self.smooth else np.where(margins >= 0, 1, -1)
-        return obs, rewards.astype(np.float32), dones, infos
+        return rewards.astype(np.float32)
 
     def update_spread(self) -> None:
-        """Measure the spread on the steps since the last call."""
-        if self._scores:
-            self.spread = float(np.sqrt(np.mean((np.concatenate(self._scores) - self.score_threshold) ** 2))) + 1e-8
-            self._scores.clear()
+        """Measure the spread on the steps since the last call, and start counting again."""
+        if self.n_scored:
+            self.spread = (self._sum_of_squares / self.n_scored) ** 0.5 + 1e-8
+        self.n_scored, self.n_positive, self._sum_of_squares = 0, 0, 0.0
 
 
 class VecEnergyReward(VecImitationReward):
@@ -108,17 +111,17 @@ class VecEnergyReward(VecImitationReward):
     def threshold(self, energy: float) -> None:
         self.score_threshold = -energy
 
-    def score(self, next_obs: Any, infos: list[dict[str, Any]]) -> np.ndarray:
+    def step_rewards(self, next_obs: Any, infos: list[dict[str, Any]]) -> np.ndarray:
         # After an episode's end, the env's observation already belongs to the next one.
         finals = {
             index: info["terminal_observation"] for index, info in enumerate(infos) if "terminal_observation" in info
         }
         if not finals:
-            return -energies_of(self.policy, next_obs)
+            return self.rewards(-energies_of(self.policy, next_obs))
         final_energies = energies_of(self.policy, map_obs(lambda *each: np.stack(each), *finals.values()))
         energies = energies_of(self.policy, next_obs)
         energies[list(finals)] = final_energies
-        return -energies
+        return self.rewards(-energies)
 
 
 def energy_threshold(expert_energies: np.ndarray, quantile: float) -> float:

@@ -7,6 +7,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from toy_envs import homing_demos, homing_env, quick
 
 from sb3_ilcr import ILCR, VecEnergyReward
+from sb3_ilcr.baselines import DRIL
 from sb3_ilcr.ends import VecEpisodeEnds
 from sb3_ilcr.rewards import energy_threshold
 
@@ -96,3 +97,17 @@ def test_one_pass_serves_the_reward_and_the_next_action():
     values, log_probs, _ = model.policy.evaluate_actions(*batch)
     assert values.flatten().tolist() == pytest.approx(buffer.values.ravel(), abs=1e-5)
     assert log_probs.tolist() == pytest.approx(buffer.log_probs.ravel(), abs=1e-5)
+
+
+@pytest.mark.parametrize("terminates", [False, True])
+def test_a_rollout_scored_afterwards_earns_what_it_would_step_by_step(terminates):
+    class Always(DRIL):
+        def score(self, obs, actions):
+            return th.zeros(len(actions))
+
+    demos = {"obs": np.zeros(4, int), "actions": np.zeros(4, int), "terminations": np.ones(4, bool)}
+    model = quick(
+        Always, env=make_vec_env(lambda: Ends(terminates), 2), expert_data=demos, gamma=0.9, learning_rate=0.0
+    )
+    buffer = model.learn(32).rollout_buffer
+    assert buffer.returns == pytest.approx(0.1 + 0.9 * (1.0 if terminates else buffer.values), abs=1e-5)

@@ -1,39 +1,38 @@
 """A reward that depends on the state and the action taken in it, as GAIL's and DRIL's do."""
 
-from collections.abc import Callable
-from typing import Any
+from abc import abstractmethod
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
-from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_ilcr.base import OnPolicyImitation
+from sb3_ilcr.batches import take
+from sb3_ilcr.ends import VecEpisodeEnds
 from sb3_ilcr.rewards import VecImitationReward
 
+_CHUNK = 256
 
-class VecActionReward(VecImitationReward):
-    """
-    :param venv: The env
-    :param model: The algorithm that steps it, and so knows the current observations
-    :param scorer: Gives a score for each pair of an observation and an action
-    :param smooth: Whether the reward is a tanh of the distance from the threshold, rather than its sign
-    """
 
-    def __init__(
-        self, venv: VecEnv, model: OnPolicyAlgorithm, scorer: Callable[[PyTorchObs, th.Tensor], th.Tensor], smooth: bool
-    ) -> None:
-        super().__init__(venv, smooth)
-        self._model = model
-        self._scorer = scorer
+class ActionRewardImitation(OnPolicyImitation):
+    """Scores each rollout once it is complete, in large batches, which is quicker than a pass for every step."""
+
+    @abstractmethod
+    def score(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
+        """How much each step looks like the expert's. More is better."""
 
     @th.no_grad()
-    def step_async(self, actions: np.ndarray) -> None:
-        super().step_async(actions)
-        device = self._model.device
-        observations = obs_as_tensor(self._model._last_obs, device)  # type: ignore[arg-type]
-        self._pending = self._scorer(observations, th.as_tensor(actions, device=device)).cpu().numpy()
+    def _scores(self, obs: PyTorchObs, actions: th.Tensor) -> np.ndarray:
+        chunks = (slice(start, start + _CHUNK) for start in range(0, len(actions), _CHUNK))
+        return th.cat([self.score(take(obs, chunk), actions[chunk]) for chunk in chunks]).cpu().numpy()
 
-    def score(self, next_obs: Any, infos: list[dict[str, Any]]) -> np.ndarray:
-        return self._pending
+    @th.no_grad()
+    def _finish_rollout(self, reward_env: VecImitationReward, ends: VecEpisodeEnds) -> None:
+        buffer = self.rollout_buffer
+        rewards = reward_env.rewards(self._scores(*self._rollout_steps())).reshape(buffer.rewards.shape)
+        # Adding keeps what is there already: the time-limit bootstrap, and the pull on terminations.
+        buffer.rewards += np.stack(ends.gains) * rewards
+        assert self._last_obs is not None and self._last_episode_starts is not None
+        last_values = self.policy.predict_values(obs_as_tensor(self._last_obs, self.device))
+        buffer.compute_returns_and_advantage(last_values, self._last_episode_starts)

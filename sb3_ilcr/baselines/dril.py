@@ -10,8 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from sb3_ilcr import defaults
-from sb3_ilcr.base import OnPolicyImitation
-from sb3_ilcr.baselines.action_reward import VecActionReward
+from sb3_ilcr.baselines.action_reward import ActionRewardImitation
 from sb3_ilcr.buffers import ExpertSamples
 from sb3_ilcr.demos import ExpertData
 from sb3_ilcr.policies import ILCRPolicy
@@ -19,7 +18,7 @@ from sb3_ilcr.rewards import THRESHOLD_SAMPLES, VecImitationReward, energy_thres
 from sb3_ilcr.updates import Loss
 
 
-class DRIL(OnPolicyImitation):
+class DRIL(ActionRewardImitation):
     """
     DRIL (Brantley et al., 2020): +1 where an ensemble of clones agrees about the chosen action and -1 elsewhere,
     while the policy goes on cloning.
@@ -68,18 +67,17 @@ class DRIL(OnPolicyImitation):
             bootstrap = np.random.randint(len(buffer), size=len(buffer))
             self._clone(member, member.optimizer, self.ensemble_steps, progress_bar, bootstrap)
         super()._pretrain(progress_bar)
-        variances = self.disagreement(*buffer.batch(buffer.spread(THRESHOLD_SAMPLES)))
-        self.disagreement_threshold = energy_threshold(variances.cpu().numpy(), self.reward_quantile)
+        variances = -self._scores(*buffer.batch(buffer.spread(THRESHOLD_SAMPLES)))
+        self.disagreement_threshold = energy_threshold(variances, self.reward_quantile)
 
-    @th.no_grad()
-    def disagreement(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
-        """The ensemble's variance in the probability of each action, averaged over the action's dimensions."""
+    def score(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
+        """Minus the ensemble's variance in the probability of each action, averaged over the action's dimensions."""
         chosen = self.policy.classes.classes(actions)[..., None]
         probabilities = [member.get_distribution(obs).log_probs.gather(2, chosen).exp() for member in self.ensemble]
-        return th.stack(probabilities).var(0).mean((1, 2))
+        return -th.stack(probabilities).var(0).mean((1, 2))
 
     def _make_reward_env(self, env: VecEnv) -> VecImitationReward:
-        reward_env = VecActionReward(env, self, lambda obs, actions: -self.disagreement(obs, actions), smooth=False)
+        reward_env = VecImitationReward(env)
         reward_env.score_threshold = -self.disagreement_threshold
         return reward_env
 

@@ -11,8 +11,7 @@ from torch import nn
 
 from sb3_ilcr import defaults, losses
 from sb3_ilcr.augmentation import Augmentation
-from sb3_ilcr.base import OnPolicyImitation
-from sb3_ilcr.baselines.action_reward import VecActionReward
+from sb3_ilcr.baselines.action_reward import ActionRewardImitation
 from sb3_ilcr.batches import cat_obs
 from sb3_ilcr.buffers import ExpertSamples
 from sb3_ilcr.demos import ExpertData
@@ -51,7 +50,7 @@ class Discriminator(nn.Module):
         return self.head(th.cat([features, code], dim=1)).flatten()
 
 
-class GAIL(OnPolicyImitation):
+class GAIL(ActionRewardImitation):
     """
     GAIL (Ho and Ermon, 2016) with PPO, cloned weights to start from, and ILCR's treatment of episode ends.
 
@@ -93,7 +92,10 @@ class GAIL(OnPolicyImitation):
         self.discriminator.encoder.features_extractor.load_state_dict(self.policy.features_extractor.state_dict())
 
     def _make_reward_env(self, env: VecEnv) -> VecImitationReward:
-        return VecActionReward(env, self, self.discriminator, smooth=True)
+        return VecImitationReward(env, smooth=True)
+
+    def score(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
+        return self.discriminator(obs, actions)
 
     def imitation_loss(self, expert: ExpertSamples) -> Loss:
         """The discriminator's loss. It shares no weight with the policy."""
