@@ -1,5 +1,5 @@
 # BC takes no env steps. Its n_timesteps equals its gradient steps, which spaces the evaluations of -optimize.
-# The hyperparameters are the constructor's defaults, which suit the kind of observation: see docs/hyperparameters.md.
+# The hyperparameters are the constructor's defaults, which suit the kind of observation: see sb3_ilcr/defaults.py.
 # Add any of them here, or pass them with --hyperparams.
 
 atari:

@@ -1,4 +1,4 @@
-# The hyperparameters are the constructor's defaults, which suit the kind of observation: see docs/hyperparameters.md.
+# The hyperparameters are the constructor's defaults, which suit the kind of observation: see sb3_ilcr/defaults.py.
 # Add any of them here, or pass them with --hyperparams.
 
 atari:

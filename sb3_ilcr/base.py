@@ -185,6 +185,9 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         """
         return Loss(th.zeros((), device=self.device), {})
 
+    def _maybe_recommend_cpu(self, mlp_class_name: str = ILCRPolicy.__name__) -> None:
+        super()._maybe_recommend_cpu(mlp_class_name)
+
     def _make_network(self) -> ILCRPolicy:
         """Another network like the policy's, with weights of its own."""
         network = type(self.policy)(self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs)

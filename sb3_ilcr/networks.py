@@ -19,8 +19,6 @@ class PooledCNN(BaseFeaturesExtractor):
 
     def __init__(self, observation_space: spaces.Box, features_dim: int = 256) -> None:
         super().__init__(observation_space, features_dim)
-        if len(observation_space.shape or ()) != 3:
-            raise ValueError(f"CnnPolicy needs images, not {observation_space}. Use MlpPolicy for vectors.")
         # Pooling after stride-1 convolutions loses less of a small object's position than strides do.
         self.trunk = nn.Sequential(
             nn.Conv2d(observation_space.shape[0], 16, 8, stride=4, padding=2),

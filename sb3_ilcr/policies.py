@@ -109,10 +109,16 @@ class ILCRPolicy(ActorCriticPolicy):
         extractor = kwargs.setdefault("features_extractor_class", self.default_extractor)
         known = extractor in (FlattenExtractor, NatureCNN, PooledCNN, PooledCombinedExtractor)
         self.fit_inputs = known if fit_inputs is None else fit_inputs
+        floats = not kwargs.get("normalize_images", True)
+        if extractor is PooledCNN and not is_image_space(observation_space, normalized_image=floats):
+            raise ValueError(
+                f"CnnPolicy needs uint8 images, not {observation_space}. Use MlpPolicy for vectors. For channel-first "
+                'float images, pass policy_kwargs={"normalize_images": False}.'
+            )
         kwargs.setdefault("activation_fn", nn.ReLU)
         if kwargs.get("net_arch") is None and extractor is not NatureCNN:
             kwargs["net_arch"] = [256] if extractor is PooledCNN else [128, 128]
-        if extractor is PooledCombinedExtractor and not kwargs.get("normalize_images", True):
+        if extractor is PooledCombinedExtractor and floats:
             kwargs["features_extractor_kwargs"] = {
                 **(kwargs.get("features_extractor_kwargs") or {}),
                 "normalized_image": True,

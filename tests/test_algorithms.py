@@ -10,7 +10,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 from torch import nn
-from toy_envs import Homing, homing_demos, homing_env, quick, same, weights
+from toy_envs import Homing, homing_demos, homing_env, play, quick, same, weights
 
 from sb3_ilcr import ILCR
 from sb3_ilcr.baselines import ALGORITHMS, BC, DRIL, GAIL, SQIL
@@ -156,6 +156,18 @@ def test_schedules_subprocesses_and_set_env():
     assert env.get_attr("steps") == [32 % 12] * 2
     env.close()
     assert [each.param_groups[0]["lr"] for each in (model.policy.optimizer, model.contrastive.optimizer)] == [1e-4] * 2
+
+
+def test_float_images_need_normalize_images_off():
+    def floats():
+        space = spaces.Box(0, 1, (1, 40, 40))
+        return gym.wrappers.TransformObservation(Homing("image"), lambda obs: obs.T / np.float32(255), space)
+
+    with pytest.raises(ValueError, match="normalize_images"):
+        ILCR("CnnPolicy", floats())
+    demos = play(env := floats(), lambda _: env.unwrapped.expert(), 2)
+    model = ILCR("CnnPolicy", env, demos, policy_kwargs={"normalize_images": False}, pretrain_steps=2, n_steps=16)
+    assert model.learn(16).crop_padding > 0
 
 
 def test_an_update_is_the_same_size_with_one_env_or_eight():

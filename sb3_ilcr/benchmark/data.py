@@ -10,7 +10,7 @@ import numpy as np
 from sb3_ilcr.benchmark.grid import Run
 from sb3_ilcr.benchmark.rows import digest
 from sb3_ilcr.demos import Demonstrations, Game
-from sb3_ilcr.demos.bundled import _read_tape, bundled_scores
+from sb3_ilcr.demos.bundled import bundled_scores, read_tape
 from sb3_ilcr.demos.episodes import parts
 from sb3_ilcr.evaluation import evaluate_random
 
@@ -50,7 +50,7 @@ class Source:
         returns: list[float] | None
         if expert_data == "bundled":
             # The tapes and not their frames, which vary with OpenCV's version
-            self._digests = [digest([game["seed"], game["actions"]]) for game in _read_tape(env_id)[1]]
+            self._digests = [digest([game["seed"], game["actions"]]) for game in read_tape(env_id)[1]]
             returns = bundled_scores(env_id)
         else:
             demos = Demonstrations.load(expert_data)

@@ -31,7 +31,7 @@ _OWN_DATA = "Pass demonstrations of your own as expert_data, or record some with
 
 def bundled_scores(env_id: str) -> list[float]:
     """The scores of all the bundled demonstrations of an env, read without replaying them."""
-    return [game["score"] for game in _read_tape(env_id)[1]]
+    return [game["score"] for game in read_tape(env_id)[1]]
 
 
 def load_bundled(env_id: str, n_demos: int | None = None) -> Demonstrations:
@@ -41,7 +41,7 @@ def load_bundled(env_id: str, n_demos: int | None = None) -> Demonstrations:
     :param env_id: A Gymnasium id. Any id of an Atari game gets that game's demonstrations.
     :param n_demos: How many to replay; by default all
     """
-    header, games = _read_tape(env_id)
+    header, games = read_tape(env_id)
     if n_demos is not None:
         check_count("n_demos", n_demos)
         if n_demos > len(games):
@@ -52,7 +52,8 @@ def load_bundled(env_id: str, n_demos: int | None = None) -> Demonstrations:
     return Demonstrations.load(Demonstrations(_replay(header, game) for game in games[:n_demos]))
 
 
-def _read_tape(env_id: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+def read_tape(env_id: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """An env's tape as its header and its games."""
     # Atari tapes are named after the game, and the others after the one id whose physics they replay in.
     tapes = {path.stem: path for path in sorted(TAPES.glob("*.jsonl"))}
     path = tapes.get(env_id) or tapes.get(str(EnvInfo(env_id).task))
