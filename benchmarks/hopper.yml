@@ -5,4 +5,4 @@ expert_data: data/hopper.npz
 algos: [ilcr, bc, gail]
 n_demos: [1]
 seeds: [11, 12]
-steps: 300_000
+steps: 500_000
