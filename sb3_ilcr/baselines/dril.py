@@ -25,7 +25,7 @@ class DRIL(ActionRewardImitation):
 
     :param n_members: The number of clones, each trained on a bootstrap sample
     :param ensemble_steps: The gradient steps of each clone
-    :param bc_coef: The weight of the policy's cloning loss
+    :param bc_coef: The weight of the policy's cloning loss, as in ILCR
     :param reward_quantile: The share of the expert's steps that earn -1
     :param kwargs: The arguments of :class:`~sb3_ilcr.base.OnPolicyImitation`
     """
@@ -84,7 +84,7 @@ class DRIL(ActionRewardImitation):
     def imitation_loss(self, expert: ExpertSamples) -> Loss:
         """The cloning loss."""
         loss = self._clone_batch(self.policy, expert)
-        return Loss(self.bc_coef * loss.total, loss.metrics)
+        return Loss(self.bc_coef * self._cloning_share * loss.total, loss.metrics)
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer", "ensemble"], []
