@@ -1,6 +1,7 @@
 """Gradient steps that never write a non-finite number into the weights."""
 
 from collections import defaultdict
+from itertools import chain
 from typing import NamedTuple
 
 import torch as th
@@ -37,20 +38,25 @@ class Updater:
 
     def step(self, loss: Loss) -> None:
         """Step every optimiser, unless this or an earlier loss or gradient was not finite."""
-        for optimizer in self.optimizers:
-            optimizer.zero_grad()
+        for parameter in chain.from_iterable(self._parameters):
+            parameter.grad = None
         loss.total.backward()
-        norms = [th.nn.utils.clip_grad_norm_(each, self.max_grad_norm, foreach=True) for each in self._parameters]
+        gradients = [[each.grad for each in group if each.grad is not None] for group in self._parameters]
+        norms = [th.stack(th._foreach_norm(each)).norm() if each else th.zeros_like(self._failed) for each in gradients]
         self._failed = self._failed.maximum(~sum(norms, loss.total.detach()).isfinite())
         for name, value in loss.metrics.items():
             self._metrics[name].append(value.detach())
         if not self._deferred:
             self._check()
-        for optimizer in self.optimizers:
-            # A fused optimiser skips its step on this flag, as it does for PyTorch's GradScaler.
-            optimizer.found_inf = self._failed if self._deferred else None  # type: ignore[attr-defined]
+        for optimizer, group, norm in zip(self.optimizers, gradients, norms, strict=True):
+            excess = (norm / self.max_grad_norm).clamp_min_(1)
+            if optimizer.defaults.get("fused"):
+                # As for PyTorch's GradScaler, it divides by the scale in its one pass, and skips the step on the flag.
+                vars(optimizer).update(grad_scale=excess, found_inf=self._failed if self._deferred else None)
+            elif group:
+                th._foreach_div_(group, excess)
             optimizer.step()
-            del optimizer.found_inf  # type: ignore[attr-defined]
+            vars(optimizer).update(grad_scale=None, found_inf=None)
 
     def means(self) -> dict[str, float]:
         """The mean of each metric since the last call."""

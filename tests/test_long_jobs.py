@@ -99,3 +99,22 @@ def test_steps_are_skipped_on_the_device_until_a_failure_is_read_back():
     assert weight.item() == pytest.approx(-1)
     with pytest.raises(FloatingPointError, match="not finite"):
         updater.means()
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize(("limit", "expected"), [(1.0, [-0.6, -0.8]), (10.0, [-3, -4])])
+def test_gradients_are_clipped(fused, limit, expected):
+    weight = th.nn.Parameter(th.zeros(2))
+    Updater([th.optim.SGD([weight], lr=1.0, fused=fused)], limit).step(Loss(weight @ th.tensor([3.0, 4.0]), {}))
+    assert weight.tolist() == pytest.approx(expected)
+
+
+def test_fused_adam_clips_as_plain_adam_does():
+    results = []
+    for fused in (False, True):
+        weight = th.nn.Parameter(th.zeros(40))
+        updater = Updater([th.optim.Adam([weight], lr=0.1, fused=fused)], max_grad_norm=1.0)
+        for size in (100.0, 0.01, -5.0):
+            updater.step(Loss(size * weight.sum(), {}))
+        results.append(weight.detach())
+    th.testing.assert_close(*results)
