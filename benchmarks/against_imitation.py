@@ -138,7 +138,7 @@ if __name__ == "__main__":
     parser.add_argument("--peer-python", required=True, help="the Python that has imitation")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--envs", nargs="+", default=["CartPole-v1", "MountainCar-v0"], help="the tasks to score on")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
     parser.add_argument("--steps", type=int, default=102_400, help="GAIL's env steps in the scored runs")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as directory:

@@ -121,5 +121,5 @@ if __name__ == "__main__":
     parts = ["memory", "operations", "commands"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--demos", type=int, default=20, help="Pong games in the large input")
-    parser.add_argument("--steps", type=int, default=40_000, help="env steps of the run whose memory is watched")
+    parser.add_argument("--steps", type=int, default=30_000, help="env steps of the run whose memory is watched")
     main(parser.parse_args())

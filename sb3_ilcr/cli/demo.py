@@ -13,7 +13,7 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "pong": Task("PongNoFrameskip-v4", "CnnPolicy", steps=300_000, n_demos=3),
+    "pong": Task("PongNoFrameskip-v4", "CnnPolicy", steps=500_000, n_demos=3),
     "cartpole": Task("CartPole-v1", "MlpPolicy", steps=50_000, n_demos=3),
 }
 
