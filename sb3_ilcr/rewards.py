@@ -90,7 +90,6 @@ class VecEnergyReward(VecImitationReward):
     ) -> None:
         super().__init__(venv, smooth)
         self.policy: ILCRPolicy = getattr(policy, "policy", policy)
-        self.quantile = quantile
         if threshold is None and expert_data is None:
             threshold = getattr(policy, "energy_threshold", None)
         if threshold is not None:
