@@ -50,8 +50,8 @@ def cutout_mask(images: th.Tensor, share: float) -> th.Tensor:
     batch, channels, height, width = images.shape
     centres = th.rand(2, batch, 1, device=images.device)
     rows, columns = (
-        (((th.arange(size, device=images.device) + 0.5) / size - centre).abs() < share / 2).to(images.dtype)
+        (((th.arange(size, device=images.device) + 0.5) / size - centre).abs() >= share / 2).to(images.dtype)
         for size, centre in zip((height, width), centres, strict=True)
     )
-    mask = th.addcmul(rows.new_ones(()), rows[:, :, None], columns.repeat_interleave(channels, 1)[:, None], value=-1)
+    mask = rows[:, :, None].maximum(columns.repeat_interleave(channels, 1)[:, None])
     return mask.view(batch, height, width, channels).permute(0, 3, 1, 2)
