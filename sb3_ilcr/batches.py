@@ -1,9 +1,12 @@
 """Treating a batch of Dict observations like a single tensor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch as th
+
+#: Larger batches are split for inference, which bounds memory and keeps the work in the CPU's cache
+CHUNK = 256
 
 
 def map_obs(function: Callable[..., Any], *batches: Any) -> Any:
@@ -21,6 +24,11 @@ def cat_obs(*batches: Any) -> Any:
 def obs_parts(batch: Any) -> list[Any]:
     """The entries of a dict, or the batch itself as the only one."""
     return list(batch.values()) if isinstance(batch, dict) else [batch]
+
+
+def chunks(batch: Any) -> Iterator[Any]:
+    """Split a batch into parts of at most ``CHUNK``."""
+    return (take(batch, slice(start, start + CHUNK)) for start in range(0, len(obs_parts(batch)[0]), CHUNK))
 
 
 def take(batch: Any, indices: th.Tensor | slice) -> Any:

@@ -65,7 +65,6 @@ class ExpertBuffer:
         self._terminated = (step + 1 == lengths[episode]) & (ends[episode] == "terminated")
 
         self.actions = fitted.actions[kept]
-        self.episode_starts = step == 0
         self.transition_indices = np.flatnonzero(has_next | self._terminated)
         self.n_steps = int(lengths.sum())
         self.n_terminations = int((ends == "terminated").sum())

@@ -17,13 +17,10 @@ from torch import nn
 
 from sb3_ilcr import losses
 from sb3_ilcr.augmentation import Augmentation
-from sb3_ilcr.batches import obs_parts, take
+from sb3_ilcr.batches import CHUNK, chunks, obs_parts
 from sb3_ilcr.distributions import ActionClasses, FactoredCategorical
 from sb3_ilcr.inputs import ImageInput, Input, VectorInput
 from sb3_ilcr.networks import PooledCNN, PooledCombinedExtractor
-
-#: Larger batches of images are split for inference, which bounds memory and keeps the work in the CPU's cache
-_CHUNK = 256
 
 
 class Outputs(NamedTuple):
@@ -212,12 +209,9 @@ class ILCRPolicy(ActorCriticPolicy):
         :param augmentation: Random changes to them
         :param critic: Whether the values are needed
         """
-        size = len(obs_parts(obs)[0])
-        if self.has_images and size > _CHUNK and not th.is_grad_enabled():
-            chunks = (take(obs, slice(start, start + _CHUNK)) for start in range(0, size, _CHUNK))
-            return Outputs(
-                *map(th.cat, zip(*(self.outputs(each, augmentation, critic) for each in chunks), strict=True))
-            )
+        if self.has_images and len(obs_parts(obs)[0]) > CHUNK and not th.is_grad_enabled():
+            parts = (self.outputs(each, augmentation, critic) for each in chunks(obs))
+            return Outputs(*map(th.cat, zip(*parts, strict=True)))
         features = self.extract_features(obs, augmentation=augmentation)
         latent = self.mlp_extractor.forward_actor(features)
         values = latent.new_empty(0)

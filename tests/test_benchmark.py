@@ -120,6 +120,12 @@ def test_a_changed_default_is_another_run(monkeypatch):
         train(QUICK, plan.settings["hyperparams"], "cpu", False, "bundled")
 
 
+@pytest.mark.parametrize("algo", ["ilcr", "bc", "sqil"])
+def test_a_row_states_the_network_that_was_built(algo):
+    policy = resolve(replace(QUICK, algo=algo, hyperparams={}), make_env("CartPole-v1", 1))["policy_kwargs"]
+    assert (policy["activation_fn"], policy["net_arch"], policy["fit_inputs"]) == ("ReLU", [128, 128], True)
+
+
 def test_data_counts_by_content_and_not_by_name(tmp_path):
     first = run_id(replace(QUICK, expert_data=own_data(tmp_path / "a.npz")))
     assert run_id(replace(QUICK, expert_data=own_data(tmp_path / "b.npz", rewards=False))) == first

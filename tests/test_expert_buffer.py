@@ -208,7 +208,7 @@ def test_wrappers_that_cannot_be_repeated():
 
 
 def test_bundled_gives_three_demonstrations():
-    assert ExpertBuffer("bundled", gym.make("CartPole-v1")).episode_starts.sum() == 3
+    assert ExpertBuffer("bundled", gym.make("CartPole-v1")).n_steps == 3 * 500
 
 
 @pytest.fixture(scope="module")

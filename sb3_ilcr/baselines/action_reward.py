@@ -8,11 +8,9 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_ilcr.base import OnPolicyImitation
-from sb3_ilcr.batches import take
+from sb3_ilcr.batches import chunks
 from sb3_ilcr.ends import VecEpisodeEnds
 from sb3_ilcr.rewards import VecImitationReward
-
-_CHUNK = 256
 
 
 class ActionRewardImitation(OnPolicyImitation):
@@ -24,8 +22,7 @@ class ActionRewardImitation(OnPolicyImitation):
 
     @th.no_grad()
     def _scores(self, obs: PyTorchObs, actions: th.Tensor) -> np.ndarray:
-        chunks = (slice(start, start + _CHUNK) for start in range(0, len(actions), _CHUNK))
-        return th.cat([self.score(take(obs, chunk), actions[chunk]) for chunk in chunks]).cpu().numpy()
+        return th.cat(list(map(self.score, chunks(obs), chunks(actions)))).cpu().numpy()
 
     @th.no_grad()
     def _finish_rollout(self, reward_env: VecImitationReward, ends: VecEpisodeEnds) -> None:

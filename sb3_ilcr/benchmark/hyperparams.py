@@ -8,19 +8,20 @@ from typing import Any
 
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ilcr.baselines import ALGORITHMS
 from sb3_ilcr.benchmark.grid import Run
+from sb3_ilcr.imitation import ImitationAlgorithm
 
 _CLASS_HOMES = ("sb3_ilcr.networks", "stable_baselines3.common.torch_layers", "torch.nn", "torch.optim")
 #: Constructor arguments that a run's other settings cover, or that do not change what is learned
 _NOT_HYPERPARAMS = {
     *("self", "policy", "env", "expert_data", "n_demos", "subsample", "seed", "_init_setup_model"),
     *("device", "verbose", "tensorboard_log", "stats_window_size"),
+    *("support_multi_env", "monitor_wrapper", "supported_action_spaces"),
 }
 
 
@@ -56,7 +57,7 @@ def default_policy(space: spaces.Space) -> str:
     return "CnnPolicy" if is_image_space(space) else "MlpPolicy"
 
 
-def make_model(run: Run, env: VecEnv, **kwargs: Any) -> BaseAlgorithm:
+def make_model(run: Run, env: VecEnv, **kwargs: Any) -> ImitationAlgorithm:
     """Construct the run's algorithm with its hyperparameters and ``kwargs``."""
     policy = run.policy or default_policy(env.observation_space)
     return ALGORITHMS[run.algo](policy, env, **_parse(run.hyperparams), **kwargs)
@@ -73,6 +74,11 @@ def _defaults(cls: type) -> dict[str, Any]:
     return {name: value for name, value in defaults.items() if name not in _NOT_HYPERPARAMS}
 
 
+def _values(instance: object) -> dict[str, Any]:
+    """What each of a constructor's arguments came to, which can differ from the default in its signature."""
+    return {name: getattr(instance, name, default) for name, default in _defaults(type(instance)).items()}
+
+
 def _text(value: Any) -> str:
     return value.__name__ if isinstance(value, type) else re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
@@ -84,12 +90,12 @@ def resolve(run: Run, env: VecEnv) -> dict[str, Any]:
     Defaults depend on the spaces, so they are read off a model. It is built on the CPU, whatever the run's device.
     """
     model = make_model(run, env, device="cpu")
-    values = {name: getattr(model, name, default) for name, default in _defaults(type(model)).items()}
-    policy = _defaults(type(model.policy)) | model.policy_kwargs
-    extractor = model.policy.features_extractor_class
-    policy["features_extractor_class"] = extractor
-    policy["features_extractor_kwargs"] = _defaults(extractor) | model.policy.features_extractor_kwargs
+    network = model.cloner
+    policy = _values(network)
+    policy["features_extractor_kwargs"] = (
+        _defaults(network.features_extractor_class) | network.features_extractor_kwargs
+    )
     policy |= run.hyperparams.get("policy_kwargs") or {}
     n_parameters = sum(parameter.numel() for parameter in model.policy.parameters())
-    values |= run.hyperparams | {"policy_kwargs": policy, "n_parameters": n_parameters}
+    values = _values(model) | run.hyperparams | {"policy_kwargs": policy, "n_parameters": n_parameters}
     return json.loads(json.dumps(values, default=_text))
