@@ -111,7 +111,7 @@ def compare_speed(args: argparse.Namespace, folder: Path) -> None:
             env = stock_pong(N_ENVS) if images else make_env(env_id, N_ENVS, 0)
             given = ("CnnPolicy" if images else "MlpPolicy", env, "bundled")
             shared = {"n_demos": N_DEMOS, "policy_kwargs": network, "seed": 0, "device": args.device}
-            shared |= dict.fromkeys(Augmentation._fields, 0)
+            shared |= dict.fromkeys([*Augmentation._fields, "prior_coef"], 0)
             if name == "bc":
                 warm_up, settings = 10, {"bc": {"batch_size": EXPERT_BATCH}}
                 model = BC(*given, batch_size=EXPERT_BATCH, pretrain_steps=warm_up, **shared).learn()

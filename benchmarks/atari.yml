@@ -3,11 +3,12 @@ envs: [BreakoutNoFrameskip-v4, SpaceInvadersNoFrameskip-v4, PongNoFrameskip-v4]
 steps: 500_000
 variants:
   no-energy-loss: {algo: ilcr, energy_coef: 0}
-  no-contrastive-loss: {algo: ilcr, contrastive_coef: 0}
+  no-contrastive-loss: {algo: ilcr, contrastive_coef: 0, consistency_coef: 0}
   paper-form:
     algo: ilcr
     energy_loss: ratio
     contrastive_loss: ratio
+    consistency_coef: 0
     smooth_reward: false
     reward_quantile: 0.02
     value_ends: false

@@ -29,8 +29,6 @@ from sb3_ilcr.updates import Loss, Updater
 
 SelfOnPolicyImitation = TypeVar("SelfOnPolicyImitation", bound="OnPolicyImitation")
 
-_AMPLE_VECTORS = 1_000
-
 
 class Rollout(NamedTuple):
     """Steps of the last rollout, on the model's device."""
@@ -71,6 +69,8 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
     :param pretrain_steps: The gradient steps of behavioural cloning before the first rollout
     :param pretrain_batch_size: The expert's steps in each of them
     :param pretrain_learning_rate: Their peak learning rate
+    :param prior_coef: The strength of a penalty on the size of the weights after the features extractor. It is part of
+        the cloning loss, and is divided by the number of the expert's steps.
     :param crop_padding: The largest random shift of an image, in pixels
     :param cutout: The side of a randomly blanked square, as a share of the image's
     :param motion_dropout: The share of frame stacks that are shown without their motion
@@ -120,6 +120,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         pretrain_steps: int | None = None,
         pretrain_batch_size: int | None = None,
         pretrain_learning_rate: float | None = None,
+        prior_coef: float | None = None,
         crop_padding: int | None = None,
         cutout: float | None = None,
         motion_dropout: float | None = None,
@@ -194,14 +195,6 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         """Another network like the policy's, with weights of its own."""
         network = type(self.policy)(self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs)
         return network.to(self.device)
-
-    @property
-    def _cloning_share(self) -> float:
-        """
-        How much of ``bc_coef`` applies. A clone of a few dozen vectors is a poor policy that the reward must be free
-        to overrule, while a clone of many keeps the policy from wandering once the reward has nothing more to say.
-        """
-        return 1.0 if self.policy.has_images else min(1.0, len(self.expert_buffer) / _AMPLE_VECTORS)
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
         return [self.policy.optimizer]

@@ -1,4 +1,4 @@
-"""What the contrastive loss needs beside the policy."""
+"""What the contrastive and consistency losses need beside the policy."""
 
 from copy import deepcopy
 
@@ -7,7 +7,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
 from sb3_ilcr.augmentation import Augmentation
-from sb3_ilcr.policies import ILCRPolicy
+from sb3_ilcr.policies import ILCRPolicy, Outputs
 
 
 class ContrastiveHead(nn.Module):
@@ -25,9 +25,9 @@ class ContrastiveHead(nn.Module):
         self.optimizer = th.optim.Adam([self.w_c], eps=1e-5, fused=True)
 
     @th.no_grad()
-    def keys(self, observations: PyTorchObs, augmentation: Augmentation) -> th.Tensor:
-        """``z(s)``: the target's latents of freshly augmented observations."""
-        return self.target.outputs(observations, augmentation, critic=False).latent
+    def targets(self, observations: PyTorchObs, augmentation: Augmentation) -> Outputs:
+        """The target's outputs, whose latents are the keys ``z(s)``. It gets its own crop, and has nothing blanked."""
+        return self.target.outputs(observations, augmentation._replace(cutout=0, motion_dropout=0), critic=False)
 
     @th.no_grad()
     def follow(self, policy: ILCRPolicy, tau: float) -> None:

@@ -28,6 +28,7 @@ CLONING: Defaults = {
     "pretrain_steps": Pair(5_000, 2_000),
     "pretrain_batch_size": Pair(64, 64),
     "pretrain_learning_rate": Pair(1e-3, 1e-3),
+    "prior_coef": Pair(0.0, 0.25),
     "crop_padding": Pair(1, 0),
     "cutout": Pair(0.38, 0.0),
     "motion_dropout": Pair(0.25, 0.0),
@@ -49,17 +50,19 @@ ON_POLICY: Defaults = CLONING | {
 }
 
 ILCR: Defaults = ON_POLICY | {
-    "bc_coef": Pair(0.2, 1.5),
+    "bc_coef": Pair(0.2, 0.3),
     "energy_coef": Pair(0.4, 1.0),
     "smoothness_coef": Pair(0.0, 0.3),
     "contrastive_coef": Pair(0.03, 0.03),
+    "consistency_coef": Pair(0.2, 0.0),
     "reward_quantile": Pair(0.15, 0.15),
 }
 
 BC: Defaults = {name: pair for name, pair in CLONING.items() if not name.startswith("pretrain_")} | {
     "learning_rate": CLONING["pretrain_learning_rate"],
     "batch_size": CLONING["pretrain_batch_size"],
-    "pretrain_steps": CLONING["pretrain_steps"],
+    # More than ILCR's pre-training and later cloning together, since images go on gaining from it.
+    "pretrain_steps": Pair(10_000, 2_000),
 }
 
 GAIL: Defaults = ON_POLICY | {"discriminator_ent_coef": Pair(0.03, 0.03), "smoothness_coef": ILCR["smoothness_coef"]}

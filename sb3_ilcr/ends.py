@@ -8,8 +8,10 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 REWARD_SCALE = 0.1
 #: The number of steps over which the learner's rate of terminations is averaged
 _MEMORY = 10_000
-#: The pull is at its limit once the rates differ by a factor of exp(1 / _GAIN)
+#: The pull for each factor of e between the two rates
 _GAIN = 4
+#: Beyond -1, so that failing stays worse than going on for a learner whose every step earns close to -1
+_MIN_PULL = -3
 #: Short of 1, so that an end like the expert's, such as a landing, still earns more than another, such as a crash
 _MAX_PULL = 0.75
 
@@ -20,7 +22,7 @@ class VecEpisodeEnds(VecEnvWrapper):
 
     With nothing after an episode's end, positive rewards teach survival and negative ones teach giving up, whatever
     the expert did. Here a termination is worth its last reward for ever, which favours neither. That reward is then
-    pulled toward -1 while the learner terminates more often than the expert, and toward +1 while it does less often.
+    pulled down while the learner terminates more often than the expert, and up while it does less often.
 
     :param venv: An env with rewards in [-1, 1]
     :param gamma: The discount factor
@@ -38,12 +40,12 @@ class VecEpisodeEnds(VecEnvWrapper):
 
     @property
     def end_pull(self) -> float:
-        """How far a termination's reward is pulled: toward -1 if this is negative, and toward +1 if positive."""
+        """What is paid for ever after a termination. It replaces as large a share of the last reward, up to all."""
         if self.expert_end_rates is None:
             return 0.0
         rate = self.n_ends / max(self.n_steps, 1) + 1e-12
         wanted = np.clip(rate, *self.expert_end_rates) + 1e-12
-        return float(np.clip(_GAIN * np.log(wanted / rate), -1, _MAX_PULL))
+        return float(np.clip(_GAIN * np.log(wanted / rate), _MIN_PULL, _MAX_PULL))
 
     def reset(self) -> VecEnvObs:
         return self.venv.reset()
@@ -56,7 +58,7 @@ class VecEpisodeEnds(VecEnvWrapper):
         gains, offsets = np.full_like(rewards, REWARD_SCALE), np.zeros_like(rewards)
         if ended and self.expert_end_rates is not None:
             pull, for_ever = self.end_pull, REWARD_SCALE * self.gamma / (1 - self.gamma)
-            gains[ended] += for_ever * (1 - abs(pull))
+            gains[ended] += for_ever * max(0, 1 - abs(pull))
             offsets[ended] = for_ever * pull
         self.gains.append(gains)
         return obs, gains * rewards + offsets, dones, infos

@@ -33,10 +33,11 @@ class ILCR(OnPolicyImitation):
     :param policy: The policy model to use (MlpPolicy, CnnPolicy or MultiInputPolicy)
     :param env: The environment to learn in. Its reward is only ever logged.
     :param expert_data: A path, a list of paths, ``Demonstrations``, a dict of arrays, a list of dicts or "bundled"
-    :param bc_coef: The weight of the cloning loss (Eq. 2). On vectors it is scaled down by the share that the
-        expert's steps are of 1,000, if there are fewer.
+    :param bc_coef: The weight of the cloning loss (Eq. 2)
     :param energy_coef: The weight of the energy loss: alpha in Eq. 8
     :param contrastive_coef: The weight of the contrastive loss: beta in Eq. 8
+    :param consistency_coef: The weight of a loss that has the policy act on the learner's augmented states as the
+        target encoder does on the whole ones
     :param smoothness_coef: The weight, within the energy loss, of a penalty on the energy's slope over vectors
     :param energy_loss: "logistic", or "ratio" for the paper's Eq. 6
     :param contrastive_loss: "matching", or "ratio" for the paper's Eq. 7
@@ -51,6 +52,7 @@ class ILCR(OnPolicyImitation):
     bc_coef: float
     energy_coef: float
     contrastive_coef: float
+    consistency_coef: float
     smoothness_coef: float
     reward_quantile: float
 
@@ -63,6 +65,7 @@ class ILCR(OnPolicyImitation):
         bc_coef: float | None = None,
         energy_coef: float | None = None,
         contrastive_coef: float | None = None,
+        consistency_coef: float | None = None,
         smoothness_coef: float | None = None,
         energy_loss: str = "logistic",
         contrastive_loss: str = "matching",
@@ -103,12 +106,12 @@ class ILCR(OnPolicyImitation):
     def imitation_loss(self, expert: ExpertSamples) -> Loss:
         """Eq. 8, from one pass over the expert's states P and the learner's states N."""
         n_expert, observations = len(expert.actions), expert.observations
-        if self.energy_coef or self.contrastive_coef:
+        if self.energy_coef or self.contrastive_coef or self.consistency_coef:
             negatives, _ = self.learner_buffer.sample(n_expert)
             observations = cat_obs(observations, negatives)
         outputs = self.policy.outputs(observations, self.augmentation, critic=False)
         cloning = self._cloning_loss(self.policy, outputs.logits[:n_expert], expert.actions)
-        total, metrics = self.bc_coef * self._cloning_share * cloning.total, cloning.metrics
+        total, metrics = self.bc_coef * cloning.total, cloning.metrics
 
         energies = outputs.energy
         metrics["expert_energy"] = energies[:n_expert].mean()
@@ -120,9 +123,13 @@ class ILCR(OnPolicyImitation):
         if self.energy_coef and self.smoothness_coef:
             metrics["smoothness_loss"] = slope_penalty(self.policy.energy, self.policy, expert.observations, negatives)
             total = total + self.energy_coef * self.smoothness_coef * metrics["smoothness_loss"]
+        if self.contrastive_coef or self.consistency_coef:
+            targets = self.contrastive.targets(observations, self.augmentation)
+        if self.consistency_coef:
+            metrics["consistency_loss"] = losses.consistency_loss(outputs.logits[n_expert:], targets.logits[n_expert:])
+            total = total + self.consistency_coef * metrics["consistency_loss"]
         if self.contrastive_coef:
-            queries = outputs.latent @ self.contrastive.w_c
-            keys = self.contrastive.keys(observations, self.augmentation)
+            queries, keys = outputs.latent @ self.contrastive.w_c, targets.latent
             classes = self.policy.classes.classes(expert.actions)
             metrics["contrastive_loss"] = losses.CONTRASTIVE_LOSSES[self.contrastive_loss](queries, keys, classes)
             total = total + self.contrastive_coef * metrics["contrastive_loss"]

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -51,6 +52,7 @@ class ImitationAlgorithm(BaseAlgorithm):
     pretrain_steps: int
     pretrain_batch_size: int
     pretrain_learning_rate: float
+    prior_coef: float
     crop_padding: int
     cutout: float
     motion_dropout: float
@@ -193,12 +195,14 @@ class ImitationAlgorithm(BaseAlgorithm):
             self._log_metrics("pretrain", metrics)
             self.logger.dump(self.num_timesteps)
 
-    @staticmethod
-    def _cloning_loss(network: ILCRPolicy, logits: th.Tensor, actions: th.Tensor) -> Loss:
-        """Eq. 2, and how often the likeliest class is the expert's."""
-        loss = losses.bc_loss(logits, network.classes.targets(actions))
+    def _cloning_loss(self, network: ILCRPolicy, logits: th.Tensor, actions: th.Tensor) -> Loss:
+        """Eq. 2 with the prior, and how often the likeliest class is the expert's."""
+        total = loss = losses.bc_loss(logits, network.classes.targets(actions))
         agreement = (logits.argmax(-1) == network.classes.classes(actions)).float().mean()
-        return Loss(loss, {"bc_loss": loss, "expert_agreement": agreement})
+        if self.prior_coef:
+            weights = chain(network.mlp_extractor.policy_net.parameters(), network.action_net.parameters())
+            total = loss + self.prior_coef * losses.prior_loss(weights, len(self.expert_buffer))
+        return Loss(total, {"bc_loss": loss, "expert_agreement": agreement})
 
     def _clone_batch(self, network: ILCRPolicy, expert: ExpertSamples) -> Loss:
         logits = network.outputs(expert.observations, self.augmentation, critic=False).logits

@@ -1,7 +1,10 @@
 """The paper's equations, and the forms that replace them by default, as pure tensor functions."""
 
+from collections.abc import Iterable
+
 import torch as th
 from torch.nn import functional as F
+from torch.nn.utils import parameters_to_vector
 
 
 def energy(logits: th.Tensor) -> th.Tensor:
@@ -21,6 +24,11 @@ def bc_loss(logits: th.Tensor, targets: th.Tensor) -> th.Tensor:
     :param targets: The expert's class probabilities, in the same shape
     """
     return -(targets * logits.log_softmax(-1)).sum((1, 2)).mean()
+
+
+def prior_loss(parameters: Iterable[th.Tensor], n_samples: int) -> th.Tensor:
+    """A standard normal prior's negative log-density, shared among the samples of a mean loss such as Eq. 2."""
+    return parameters_to_vector(parameters).square().sum() / (2 * n_samples)
 
 
 def ratio_energy_loss(expert: th.Tensor, learner: th.Tensor) -> th.Tensor:
@@ -65,6 +73,17 @@ def matching_contrastive_loss(
     positives = th.eye(len(keys), device=keys.device)
     positives[: len(classes), : len(classes)] = (classes[:, None] == classes).float().mean(-1)
     return F.cross_entropy(similarities, positives / positives.sum(1, keepdim=True))
+
+
+def consistency_loss(logits: th.Tensor, target_logits: th.Tensor, temperature: float = 0.7) -> th.Tensor:
+    """
+    Eq. 2 for states that have no expert action, with the target network's sharpened choice in its place.
+
+    :param logits: The policy's, for augmented states
+    :param target_logits: The target's, for the same states with less hidden
+    :param temperature: Below 1, it makes the target's choice more decided
+    """
+    return bc_loss(logits, (target_logits / temperature).softmax(-1))
 
 
 def clipped_policy_loss(log_ratio: th.Tensor, advantages: th.Tensor, clip_range: float) -> th.Tensor:

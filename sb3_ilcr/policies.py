@@ -112,7 +112,8 @@ class ILCRPolicy(ActorCriticPolicy):
                 f"CnnPolicy needs uint8 images, not {observation_space}. Use MlpPolicy for vectors. For channel-first "
                 'float images, pass policy_kwargs={"normalize_images": False}.'
             )
-        kwargs.setdefault("activation_fn", nn.ReLU)
+        # With small weights tanh is almost linear, so a clone of a few vectors extrapolates sensibly to either side.
+        kwargs.setdefault("activation_fn", nn.ReLU if extractor in (NatureCNN, PooledCNN) else nn.Tanh)
         if kwargs.get("net_arch") is None and extractor is not NatureCNN:
             kwargs["net_arch"] = [256] if extractor is PooledCNN else [128, 128]
         if extractor is PooledCombinedExtractor and floats:

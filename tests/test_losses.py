@@ -6,6 +6,7 @@ from gymnasium import spaces
 from toy_envs import quick
 
 from sb3_ilcr import ILCR, losses
+from sb3_ilcr.baselines import BC
 from sb3_ilcr.distributions import ActionClasses, FactoredCategorical
 from sb3_ilcr.smoothness import slope_penalty
 
@@ -48,24 +49,43 @@ def test_matching_loss_pairs_states_that_share_an_action():
 
 
 def test_eq_8():
-    """With zero weights, all nine logits and every product are 0. There are 36 expert steps."""
+    """With zero weights, all nine logits and every product are 0."""
     model = quick(
         ILCR, bc_coef=2.0, energy_coef=3.0, contrastive_coef=5.0, energy_loss="ratio", contrastive_loss="ratio",
-        policy_kwargs={"offset_logits": False},
+        consistency_coef=7.0, policy_kwargs={"offset_logits": False},
     ).learn(32)  # fmt: skip
     for parameter in model.policy.parameters():
         parameter.data.zero_()
     expert = model.expert_buffer.sample(4)._replace(actions=th.tensor([0, 0, 4, 7]))
     loss = model.imitation_loss(expert)
-    assert close(loss.total, 2 * 36 / 1000 * log(9) + 3 * log(2) + 5 * 3 * log(8))
+    assert close(loss.total, (2 + 7) * log(9) + 3 * log(2) + 5 * 3 * log(8))
     assert close(loss.metrics["expert_energy"], -log(9))
 
 
-@pytest.mark.parametrize("term", ["energy", "contrastive"])
+def test_the_consistency_loss_clones_the_sharpened_target():
+    logits, target = th.tensor([[[1.0, 3.0]]]).log(), th.tensor([[[2.0, 1.0]]]).log()
+    assert close(losses.consistency_loss(logits, target, temperature=0.5), 0.8 * log(4) + 0.2 * log(4 / 3))
+
+
+def test_the_prior_is_shared_among_the_experts_steps_and_spares_the_critic():
+    """Logits that are all equal cost log(9). There are 36 expert steps."""
+    model = quick(BC, prior_coef=3.0, policy_kwargs={"net_arch": [4]})
+    for parameter in model.policy.parameters():
+        parameter.data.zero_()
+    model.policy.mlp_extractor.policy_net[0].bias.data[:2] = th.tensor([3.0, -4.0])
+    model.policy.mlp_extractor.value_net[0].bias.data[:] = 100
+    loss = model._clone_batch(model.policy, model.expert_buffer.sample(4))
+    assert close(loss.total, log(9) + 3 * 25 / (2 * 36))
+
+
+TERMS = ("energy", "contrastive", "consistency")
+
+
+@pytest.mark.parametrize("term", TERMS)
 def test_a_weight_of_zero_switches_its_loss_off(term):
-    model = quick(ILCR, **{f"{term}_coef": 0}).learn(32)
-    logged = {name for name in ("energy", "contrastive") if f"train/{name}_loss" in model.logger.name_to_value}
-    assert logged == {"energy", "contrastive"} - {term}
+    model = quick(ILCR, "image", **{f"{term}_coef": 0}).learn(32)
+    logged = {name for name in TERMS if f"train/{name}_loss" in model.logger.name_to_value}
+    assert logged == set(TERMS) - {term}
 
 
 def test_the_slope_penalty_is_in_the_experts_standard_deviations():

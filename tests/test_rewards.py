@@ -71,10 +71,11 @@ class Ends(gym.Env):
 @pytest.mark.parametrize(
     ("terminates", "expert_end_rates", "for_ever"),
     [
-        (True, (0, 0), -1),  # The expert never terminates.
+        (True, (0, 0), -3),  # The expert never terminates.
         (True, (1, 1), 0.5),  # It does as often as the learner.
         (True, (0, 2), 0.5),  # Its ends have no flags, and the learner's are not too many.
         (True, (0, np.exp(-1 / 8)), -0.25),
+        (True, (0, np.exp(-1 / 2)), -2),
         (True, (9, 9), 0.875),
         (True, None, 0),
         (False, (0, 0), 0),

@@ -39,6 +39,7 @@ class BC(ImitationAlgorithm):
         batch_size: int | None = None,
         pretrain_steps: int | None = None,
         max_grad_norm: float = 0.5,
+        prior_coef: float | None = None,
         crop_padding: int | None = None,
         cutout: float | None = None,
         motion_dropout: float | None = None,

@@ -127,6 +127,7 @@ class SQIL(ImitationAlgorithm, DQN):
         pretrain_steps: int | None = None,
         pretrain_batch_size: int | None = None,
         pretrain_learning_rate: float | None = None,
+        prior_coef: float | None = None,
         crop_padding: int | None = None,
         cutout: float | None = None,
         motion_dropout: float | None = None,
