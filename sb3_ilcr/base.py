@@ -29,6 +29,8 @@ from sb3_ilcr.updates import Loss, Updater
 
 SelfOnPolicyImitation = TypeVar("SelfOnPolicyImitation", bound="OnPolicyImitation")
 
+_AMPLE_VECTORS = 1_000
+
 
 class Rollout(NamedTuple):
     """Steps of the last rollout, on the model's device."""
@@ -195,6 +197,14 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         """Another network like the policy's, with weights of its own."""
         network = type(self.policy)(self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs)
         return network.to(self.device)
+
+    @property
+    def _cloning_share(self) -> float:
+        """
+        How much of ``bc_coef`` applies. A clone of a few dozen vectors is a rough policy that the reward must be free
+        to overrule, while a clone of many keeps the policy from wandering once the reward has nothing more to say.
+        """
+        return 1.0 if self.policy.has_images else min(1.0, len(self.expert_buffer) / _AMPLE_VECTORS) ** 0.5
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
         return [self.policy.optimizer]

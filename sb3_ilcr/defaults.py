@@ -28,11 +28,11 @@ CLONING: Defaults = {
     "pretrain_steps": Pair(5_000, 2_000),
     "pretrain_batch_size": Pair(64, 64),
     "pretrain_learning_rate": Pair(1e-3, 1e-3),
-    "prior_coef": Pair(0.0, 0.25),
+    "prior_coef": Pair(0.0, 0.2),
     "crop_padding": Pair(1, 0),
     "cutout": Pair(0.38, 0.0),
     "motion_dropout": Pair(0.25, 0.0),
-    "noise_std": Pair(0.1, 0.05),
+    "noise_std": Pair(0.1, 0.1),
 }
 
 ON_POLICY: Defaults = CLONING | {
@@ -50,7 +50,7 @@ ON_POLICY: Defaults = CLONING | {
 }
 
 ILCR: Defaults = ON_POLICY | {
-    "bc_coef": Pair(0.2, 0.3),
+    "bc_coef": Pair(0.2, 1.5),
     "energy_coef": Pair(0.4, 1.0),
     "smoothness_coef": Pair(0.0, 0.3),
     "contrastive_coef": Pair(0.03, 0.03),
