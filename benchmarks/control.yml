@@ -6,5 +6,5 @@ envs:
   MountainCar-v0: {subsample: 5}
 algos: [ilcr, bc, gail, dril, sqil, constant]
 n_demos: [1]
-seeds: [21, 22, 23]
+seeds: [31, 32, 33]
 steps: 200_000

@@ -4,5 +4,5 @@ envs: [Hopper-v4]
 expert_data: data/hopper.npz
 algos: [ilcr, bc, gail]
 n_demos: [1]
-seeds: [21, 22]
+seeds: [31, 32]
 steps: 500_000

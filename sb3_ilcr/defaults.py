@@ -27,12 +27,12 @@ CLONING: Defaults = {
     "total_timesteps": Pair(500_000, 200_000),
     "pretrain_steps": Pair(5_000, 2_000),
     "pretrain_batch_size": Pair(64, 64),
-    "pretrain_learning_rate": Pair(1e-3, 1e-3),
-    "prior_coef": Pair(0.0, 0.2),
+    "pretrain_learning_rate": Pair(1e-3, 3e-3),
+    "prior_coef": Pair(0.0, 0.3),
     "crop_padding": Pair(1, 0),
     "cutout": Pair(0.38, 0.0),
     "motion_dropout": Pair(0.25, 0.0),
-    "noise_std": Pair(0.1, 0.1),
+    "noise_std": Pair(0.1, 0.05),
 }
 
 ON_POLICY: Defaults = CLONING | {

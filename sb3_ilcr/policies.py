@@ -112,8 +112,9 @@ class ILCRPolicy(ActorCriticPolicy):
                 f"CnnPolicy needs uint8 images, not {observation_space}. Use MlpPolicy for vectors. For channel-first "
                 'float images, pass policy_kwargs={"normalize_images": False}.'
             )
-        # With small weights tanh is almost linear, so a clone of a few vectors extrapolates sensibly to either side.
-        kwargs.setdefault("activation_fn", nn.ReLU if extractor in (NatureCNN, PooledCNN) else nn.Tanh)
+        # With small weights ELU is almost linear, so a clone of a few vectors extrapolates sensibly. Unlike tanh, it
+        # lets the energy go on rising away from the data.
+        kwargs.setdefault("activation_fn", nn.ReLU if extractor in (NatureCNN, PooledCNN) else nn.ELU)
         if kwargs.get("net_arch") is None and extractor is not NatureCNN:
             kwargs["net_arch"] = [256] if extractor is PooledCNN else [128, 128]
         if extractor is PooledCombinedExtractor and floats:

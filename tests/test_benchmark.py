@@ -98,7 +98,7 @@ def test_a_grid_runs_resumes_and_is_reported(tmp_path, monkeypatch, capsys):
         {"eval_episodes": 2},
         {"env_kwargs": {"max_episode_steps": 100}},
         {"hyperparams": QUICK.hyperparams | {"gamma": 0.5}},
-        {"hyperparams": QUICK.hyperparams | {"policy_kwargs": {"activation_fn": "nn.ELU"}}},
+        {"hyperparams": QUICK.hyperparams | {"policy_kwargs": {"activation_fn": "nn.GELU"}}},
     ],
     ids=lambda change: next(iter(change)),
 )
@@ -123,7 +123,7 @@ def test_a_changed_default_is_another_run(monkeypatch):
 @pytest.mark.parametrize("algo", ["ilcr", "bc", "sqil"])
 def test_a_row_states_the_network_that_was_built(algo):
     policy = resolve(replace(QUICK, algo=algo, hyperparams={}), make_env("CartPole-v1", 1))["policy_kwargs"]
-    assert (policy["activation_fn"], policy["net_arch"], policy["fit_inputs"]) == ("Tanh", [128, 128], True)
+    assert (policy["activation_fn"], policy["net_arch"], policy["fit_inputs"]) == ("ELU", [128, 128], True)
 
 
 def test_data_counts_by_content_and_not_by_name(tmp_path):

@@ -14,7 +14,8 @@ from sb3_ilcr.imitation import ImitationAlgorithm
 
 class BC(ImitationAlgorithm):
     """
-    ILCR's pre-training on its own. It takes no env steps, and callbacks are called after each gradient step.
+    ILCR's pre-training on its own, by default twice as long on images. It takes no env steps, and callbacks are
+    called after each gradient step.
 
     :param learning_rate: The peak of a warm-up and linear decay, or a function of the progress remaining
     :param batch_size: The expert's steps in each gradient step

@@ -30,6 +30,7 @@ SEARCH_SPACES: dict[str, SearchSpace] = {
         "bc_coef": (0.03, 3.0),
         "energy_coef": (0.1, 10.0),
         "contrastive_coef": (0.005, 1.0),
+        "consistency_coef": (0.01, 1.0),
         "reward_quantile": (0.02, 0.4),
     },
     "bc": {**_LEARNING_RATE, "batch_size": [32, 64, 128, 256]},
