@@ -6,5 +6,5 @@ envs:
   MountainCar-v0: {subsample: 5}
 algos: [ilcr, bc, gail, dril, sqil, constant]
 n_demos: [1]
-seeds: [31, 32, 33]
+seeds: [41, 42, 43]
 steps: 200_000

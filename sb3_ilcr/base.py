@@ -29,8 +29,6 @@ from sb3_ilcr.updates import Loss, Updater
 
 SelfOnPolicyImitation = TypeVar("SelfOnPolicyImitation", bound="OnPolicyImitation")
 
-_AMPLE_VECTORS = 1_000
-
 
 class Rollout(NamedTuple):
     """Steps of the last rollout, on the model's device."""
@@ -198,14 +196,6 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         network = type(self.policy)(self.observation_space, self.action_space, self.lr_schedule, **self.policy_kwargs)
         return network.to(self.device)
 
-    @property
-    def _cloning_share(self) -> float:
-        """
-        How much of ``bc_coef`` applies. A clone of a few dozen vectors is a rough policy that the reward must be free
-        to overrule, while a clone of many keeps the policy from wandering once the reward has nothing more to say.
-        """
-        return 1.0 if self.policy.has_images else min(1.0, len(self.expert_buffer) / _AMPLE_VECTORS) ** 0.5
-
     def _optimizers(self) -> list[th.optim.Optimizer]:
         return [self.policy.optimizer]
 
@@ -217,7 +207,8 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
             reward_env = self._make_reward_env(env)
             reward_env.spread = self._reward_spread
             end_rates = self.expert_buffer.end_rates if self.value_ends else None
-            self._reward_envs = reward_env, VecEpisodeEnds(reward_env, self.gamma, end_rates)
+            least_pull = defaults.LEAST_PULL.images if self.policy.has_images else defaults.LEAST_PULL.vectors
+            self._reward_envs = reward_env, VecEpisodeEnds(reward_env, self.gamma, end_rates, least_pull)
         reward_env, ends = self._reward_envs
         self._prepare_reward(reward_env)
         ends.gains.clear()

@@ -27,7 +27,7 @@ CLONING: Defaults = {
     "total_timesteps": Pair(500_000, 200_000),
     "pretrain_steps": Pair(5_000, 2_000),
     "pretrain_batch_size": Pair(64, 64),
-    "pretrain_learning_rate": Pair(1e-3, 3e-3),
+    "pretrain_learning_rate": Pair(1e-3, 1e-3),
     "prior_coef": Pair(0.0, 0.3),
     "crop_padding": Pair(1, 0),
     "cutout": Pair(0.38, 0.0),
@@ -85,6 +85,10 @@ SQIL: Defaults = CLONING | {
     "train_freq": Pair(32, 32),
     "target_update_interval": Pair(2_000, 1_000),
 }
+
+#: The worst that a termination can be worth, as a reward for ever. A harsher end teaches survival sooner from images,
+#: whose energy says little. On vectors it drowns the energy's guidance.
+LEAST_PULL = Pair(-3.0, -1.0)
 
 #: Defaults that are shared among the envs, so that an update is the same size with 1 env or 8, and their floors
 _PER_ENV = {"n_steps": 16, "train_freq": 1}

@@ -10,8 +10,6 @@ REWARD_SCALE = 0.1
 _MEMORY = 10_000
 #: The pull for each factor of e between the two rates
 _GAIN = 4
-#: Beyond -1, so that failing stays worse than going on for a learner whose every step earns close to -1
-_MIN_PULL = -3
 #: Short of 1, so that an end like the expert's, such as a landing, still earns more than another, such as a crash
 _MAX_PULL = 0.75
 
@@ -28,12 +26,16 @@ class VecEpisodeEnds(VecEnvWrapper):
     :param gamma: The discount factor
     :param expert_end_rates: The least and the most terminations per step that the demonstrations allow for,
         or None to pay nothing after an end
+    :param least_pull: The limit of the pull downward
     """
 
-    def __init__(self, venv: VecEnv, gamma: float, expert_end_rates: tuple[float, float] | None) -> None:
+    def __init__(
+        self, venv: VecEnv, gamma: float, expert_end_rates: tuple[float, float] | None, least_pull: float
+    ) -> None:
         super().__init__(venv)
         self.gamma = gamma
         self.expert_end_rates = expert_end_rates
+        self.least_pull = least_pull
         self.n_ends = self.n_steps = 0.0
         #: What each step's rewards were multiplied by, for rewards that are added later
         self.gains: list[np.ndarray] = []
@@ -45,7 +47,7 @@ class VecEpisodeEnds(VecEnvWrapper):
             return 0.0
         rate = self.n_ends / max(self.n_steps, 1) + 1e-12
         wanted = np.clip(rate, *self.expert_end_rates) + 1e-12
-        return float(np.clip(_GAIN * np.log(wanted / rate), _MIN_PULL, _MAX_PULL))
+        return float(np.clip(_GAIN * np.log(wanted / rate), self.least_pull, _MAX_PULL))
 
     def reset(self) -> VecEnvObs:
         return self.venv.reset()

@@ -33,8 +33,7 @@ class ILCR(OnPolicyImitation):
     :param policy: The policy model to use (MlpPolicy, CnnPolicy or MultiInputPolicy)
     :param env: The environment to learn in. Its reward is only ever logged.
     :param expert_data: A path, a list of paths, ``Demonstrations``, a dict of arrays, a list of dicts or "bundled"
-    :param bc_coef: The weight of the cloning loss (Eq. 2). On vectors it is scaled down by the square root of the
-        share that the expert's steps are of 1,000, if there are fewer.
+    :param bc_coef: The weight of the cloning loss (Eq. 2)
     :param energy_coef: The weight of the energy loss: alpha in Eq. 8
     :param contrastive_coef: The weight of the contrastive loss: beta in Eq. 8
     :param consistency_coef: The weight of a loss that has the policy act on the learner's augmented states as the
@@ -112,7 +111,7 @@ class ILCR(OnPolicyImitation):
             observations = cat_obs(observations, negatives)
         outputs = self.policy.outputs(observations, self.augmentation, critic=False)
         cloning = self._cloning_loss(self.policy, outputs.logits[:n_expert], expert.actions)
-        total, metrics = self.bc_coef * self._cloning_share * cloning.total, cloning.metrics
+        total, metrics = self.bc_coef * cloning.total, cloning.metrics
 
         energies = outputs.energy
         metrics["expert_energy"] = energies[:n_expert].mean()

@@ -49,7 +49,7 @@ def test_matching_loss_pairs_states_that_share_an_action():
 
 
 def test_eq_8():
-    """With zero weights, all nine logits and every product are 0. There are 36 expert steps."""
+    """With zero weights, all nine logits and every product are 0."""
     model = quick(
         ILCR, bc_coef=2.0, energy_coef=3.0, contrastive_coef=5.0, energy_loss="ratio", contrastive_loss="ratio",
         consistency_coef=7.0, policy_kwargs={"offset_logits": False},
@@ -58,7 +58,7 @@ def test_eq_8():
         parameter.data.zero_()
     expert = model.expert_buffer.sample(4)._replace(actions=th.tensor([0, 0, 4, 7]))
     loss = model.imitation_loss(expert)
-    assert close(loss.total, (2 * (36 / 1000) ** 0.5 + 7) * log(9) + 3 * log(2) + 5 * 3 * log(8))
+    assert close(loss.total, (2 + 7) * log(9) + 3 * log(2) + 5 * 3 * log(8))
     assert close(loss.metrics["expert_energy"], -log(9))
 
 

@@ -82,9 +82,17 @@ class Ends(gym.Env):
     ],
 )
 def test_a_termination_earns_what_the_experts_rate_says(terminates, expert_end_rates, for_ever):
-    env = VecEpisodeEnds(make_vec_env(lambda: Ends(terminates)), 0.9, expert_end_rates)
+    env = VecEpisodeEnds(make_vec_env(lambda: Ends(terminates)), 0.9, expert_end_rates, least_pull=-3)
     env.reset()
     assert env.step(np.zeros(1, int))[1] == pytest.approx(0.1 * (0.5 + 9 * for_ever))
+
+
+@pytest.mark.parametrize(("observation", "pull"), [("box", -1), ("image", -3)])
+def test_an_end_that_the_expert_never_meets_costs_more_on_images(observation, pull):
+    model = quick(ILCR, observation).learn(32)
+    ends = model._reward_envs[1]
+    ends.expert_end_rates, ends.n_ends = (0, 0), 1
+    assert ends.end_pull == pull
 
 
 def test_one_pass_serves_the_reward_and_the_next_action():

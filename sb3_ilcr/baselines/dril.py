@@ -84,7 +84,7 @@ class DRIL(ActionRewardImitation):
     def imitation_loss(self, expert: ExpertSamples) -> Loss:
         """The cloning loss."""
         loss = self._clone_batch(self.policy, expert)
-        return Loss(self.bc_coef * self._cloning_share * loss.total, loss.metrics)
+        return Loss(self.bc_coef * loss.total, loss.metrics)
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer", "ensemble"], []
