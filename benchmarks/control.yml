@@ -6,5 +6,5 @@ envs:
   MountainCar-v0: {subsample: 5}
 algos: [ilcr, bc, gail, dril, sqil, constant]
 n_demos: [1]
-seeds: [41, 42, 43]
+seeds: [51, 52, 53]
 steps: 200_000

@@ -4,5 +4,5 @@ envs: [Hopper-v4]
 expert_data: data/hopper.npz
 algos: [ilcr, bc, gail]
 n_demos: [1]
-seeds: [31, 32]
+seeds: [51, 52]
 steps: 500_000

@@ -50,7 +50,7 @@ ON_POLICY: Defaults = CLONING | {
 }
 
 ILCR: Defaults = ON_POLICY | {
-    "bc_coef": Pair(0.2, 1.5),
+    "bc_coef": Pair(0.2, 0.4),
     "energy_coef": Pair(0.4, 1.0),
     "smoothness_coef": Pair(0.0, 0.3),
     "contrastive_coef": Pair(0.03, 0.03),
