@@ -33,6 +33,8 @@ from sb3_ilcr.updates import Loss, Updater
 
 _HELD_OUT_SAMPLES = 256
 _CLONING_LOG_INTERVAL = 250
+#: The policy's arguments that decide what its weights mean
+_LAYOUT = ("features_extractor_class", "net_arch", "activation_fn", "n_bins", "offset_logits", "fit_inputs")
 
 
 class ImitationAlgorithm(BaseAlgorithm):
@@ -73,6 +75,8 @@ class ImitationAlgorithm(BaseAlgorithm):
         self._expert_buffer: ExpertBuffer | None = None
         self._held_out_buffer: ExpertBuffer | None = None
         self._restored = False
+        #: What a checkpoint's network was built with, so that it is rebuilt alike when the defaults have changed
+        self._layout: dict[str, Any] = {}
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -84,6 +88,7 @@ class ImitationAlgorithm(BaseAlgorithm):
     def _setup_model(self) -> None:
         self.default_timesteps = fill_defaults(self, self.defaults)
         self.expert_data, self.held_out_data = _absolute(self.expert_data), _absolute(self.held_out_data)
+        self.policy_kwargs = self.policy_kwargs | self._layout
         super()._setup_model()  # type: ignore[safe-super]
         # Bad data is refused at once, yet a checkpoint opens without any.
         if self.env is not None and self.expert_data is not None and not self._restored:
@@ -230,6 +235,7 @@ class ImitationAlgorithm(BaseAlgorithm):
         include: Iterable[str] | None = None,
     ) -> None:
         """Save a standard SB3 zip without the demonstrations. An earlier file is replaced only by a whole one."""
+        self._layout = {name: getattr(self.cloner, name) for name in _LAYOUT}
         was_restored, self._restored = self._restored, True
         try:
             if not isinstance(path, str | os.PathLike):

@@ -14,6 +14,7 @@ from toy_envs import Homing, homing_demos, homing_env, play, quick, same, weight
 
 from sb3_ilcr import ILCR
 from sb3_ilcr.baselines import ALGORITHMS, BC, DRIL, GAIL, SQIL
+from sb3_ilcr.policies import ILCRPolicy
 from sb3_ilcr.updates import Loss
 
 every_algorithm = pytest.mark.parametrize("algo", ALGORITHMS.values())
@@ -48,6 +49,21 @@ def test_save_and_load(algo, observation, device, tmp_path):
         loaded = algo.load(tmp_path / "model", homing_env(observation, n_envs=3), target, expert_data=demos)
         assert same(weights(loaded), weights(model))
         assert not same(weights(loaded.learn(48)), weights(model))
+
+
+@every_algorithm
+def test_a_checkpoint_outlives_the_default_network(algo, tmp_path, monkeypatch):
+    model = quick(algo, policy_kwargs={"ortho_init": False}).learn(32)
+    model.save(tmp_path / "model")
+    construct = ILCRPolicy.__init__
+
+    def with_other_defaults(*args, **kwargs):
+        construct(*args, **{"activation_fn": th.nn.Tanh, "net_arch": [8], **kwargs})
+
+    monkeypatch.setattr(ILCRPolicy, "__init__", with_other_defaults)
+    loaded = algo.load(tmp_path / "model", device="cpu", policy_kwargs={"ortho_init": False})
+    obs = th.as_tensor(homing_env(n_envs=6).reset())
+    assert loaded.cloner.outputs(obs).logits.equal(model.cloner.outputs(obs).logits)
 
 
 @pytest.mark.parametrize("algo", [ILCR, BC, GAIL, DRIL])
