@@ -27,7 +27,7 @@ CLONING: Defaults = {
     "total_timesteps": Pair(500_000, 200_000),
     "pretrain_steps": Pair(5_000, 2_000),
     "pretrain_batch_size": Pair(64, 64),
-    "pretrain_learning_rate": Pair(1e-3, 1e-3),
+    "pretrain_learning_rate": Pair(1e-3, 5e-3),
     "prior_coef": Pair(0.0, 0.3),
     "crop_padding": Pair(1, 0),
     "cutout": Pair(0.38, 0.0),

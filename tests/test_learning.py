@@ -74,3 +74,8 @@ def test_a_handed_over_cnn_keeps_its_score():
     model = BC("CnnPolicy", homing_env("image"), homing_demos("image"), pretrain_steps=200, seed=0, device="cpu")
     ppo = to_ppo(model.learn(), homing_env("image"), critic_steps=256, n_steps=128, seed=0).learn(512)
     assert evaluate_policy(ppo, homing_env("image", n_envs=8), 24)[0] > 9
+
+
+def test_cloning_fits_whole_episodes_closely_enough_to_climb_the_hill():
+    model = BC("MlpPolicy", make_env("MountainCar-v0", 1), "bundled", seed=0, device="cpu").learn()
+    assert np.mean(evaluate(model, "MountainCar-v0", 48, seed=500_000)) > -120
