@@ -1,14 +1,12 @@
 """What the end of an episode is worth."""
 
-import math
-
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
 #: Brings returns to a size that a critic learns quickly
 REWARD_SCALE = 0.1
-#: The number of steps over which the learner's rate of terminations is averaged, and a lasting pull builds up
+#: The number of steps over which the learner's rate of terminations is averaged
 _MEMORY = 10_000
 #: The pull for each factor of e between the two rates
 _GAIN = 4
@@ -24,9 +22,6 @@ class VecEpisodeEnds(VecEnvWrapper):
     the expert did. Here a termination is worth its last reward for ever, which favours neither. That reward is then
     pulled down while the learner terminates more often than the expert, and up while it does less often.
 
-    A downward pull grows for as long as the gap lasts, or the learner would settle short of the expert. An upward one
-    does not, since failing is the easiest way to end sooner.
-
     :param venv: An env with rewards in [-1, 1]
     :param gamma: The discount factor
     :param expert_end_rates: The least and the most terminations per step that the demonstrations allow for,
@@ -41,7 +36,7 @@ class VecEpisodeEnds(VecEnvWrapper):
         self.gamma = gamma
         self.expert_end_rates = expert_end_rates
         self.least_pull = least_pull
-        self.n_ends = self.n_steps = self._lasting_pull = 0.0
+        self.n_ends = self.n_steps = 0.0
         #: What each step's rewards were multiplied by, for rewards that are added later
         self.gains: list[np.ndarray] = []
 
@@ -51,9 +46,8 @@ class VecEpisodeEnds(VecEnvWrapper):
         if self.expert_end_rates is None:
             return 0.0
         rate = self.n_ends / max(self.n_steps, 1) + 1e-12
-        least, most = self.expert_end_rates
-        wanted = min(max(rate, least), most) + 1e-12
-        return min(max(self._lasting_pull + _GAIN * math.log(wanted / rate), self.least_pull), _MAX_PULL)
+        wanted = np.clip(rate, *self.expert_end_rates) + 1e-12
+        return float(np.clip(_GAIN * np.log(wanted / rate), self.least_pull, _MAX_PULL))
 
     def reset(self) -> VecEnvObs:
         return self.venv.reset()
@@ -63,11 +57,9 @@ class VecEpisodeEnds(VecEnvWrapper):
         ended = [index for index in dones.nonzero()[0] if not infos[index].get("TimeLimit.truncated", False)]
         decay = (1 - 1 / _MEMORY) ** self.num_envs
         self.n_ends, self.n_steps = self.n_ends * decay + len(ended), self.n_steps * decay + self.num_envs
-        pull = self.end_pull
-        self._lasting_pull = min(0.0, decay * self._lasting_pull + (1 - decay) * pull)
         gains, offsets = np.full_like(rewards, REWARD_SCALE), np.zeros_like(rewards)
         if ended and self.expert_end_rates is not None:
-            for_ever = REWARD_SCALE * self.gamma / (1 - self.gamma)
+            pull, for_ever = self.end_pull, REWARD_SCALE * self.gamma / (1 - self.gamma)
             gains[ended] += for_ever * max(0, 1 - abs(pull))
             offsets[ended] = for_ever * pull
         self.gains.append(gains)

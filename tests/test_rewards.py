@@ -87,17 +87,6 @@ def test_a_termination_earns_what_the_experts_rate_says(terminates, expert_end_r
     assert env.step(np.zeros(1, int))[1] == pytest.approx(0.1 * (0.5 + 9 * for_ever))
 
 
-@pytest.mark.parametrize(("gap", "pulls"), [(-0.1, [-0.8, -1.2]), (0, [0, 0]), (0.1, [0.4, 0.4])])
-def test_only_a_downward_pull_grows_while_the_gap_lasts(gap, pulls, monkeypatch):
-    monkeypatch.setattr("sb3_ilcr.ends._MEMORY", 200)
-    env = VecEpisodeEnds(make_vec_env(lambda: Ends(True)), 0.9, (np.exp(gap), np.exp(gap)), least_pull=-3)
-    env.reset()
-    for pull in pulls:
-        for _ in range(200):
-            env.step(np.zeros(1, int))
-        assert env.end_pull == pytest.approx(pull, abs=1e-6)
-
-
 @pytest.mark.parametrize(("observation", "pull"), [("box", -1), ("image", -3)])
 def test_an_end_that_the_expert_never_meets_costs_more_on_images(observation, pull):
     model = quick(ILCR, observation).learn(32)
