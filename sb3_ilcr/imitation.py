@@ -75,7 +75,7 @@ class ImitationAlgorithm(BaseAlgorithm):
         self._expert_buffer: ExpertBuffer | None = None
         self._held_out_buffer: ExpertBuffer | None = None
         self._restored = False
-        #: What a checkpoint's network was built with, so that it is rebuilt alike when the defaults have changed
+        #: The defaults that a checkpoint's network was built with, so that it is rebuilt alike after they change
         self._layout: dict[str, Any] = {}
 
     @staticmethod
@@ -88,7 +88,7 @@ class ImitationAlgorithm(BaseAlgorithm):
     def _setup_model(self) -> None:
         self.default_timesteps = fill_defaults(self, self.defaults)
         self.expert_data, self.held_out_data = _absolute(self.expert_data), _absolute(self.held_out_data)
-        self.policy_kwargs = self.policy_kwargs | self._layout
+        self.policy_kwargs = self._layout | self.policy_kwargs
         super()._setup_model()  # type: ignore[safe-super]
         # Bad data is refused at once, yet a checkpoint opens without any.
         if self.env is not None and self.expert_data is not None and not self._restored:
@@ -235,7 +235,9 @@ class ImitationAlgorithm(BaseAlgorithm):
         include: Iterable[str] | None = None,
     ) -> None:
         """Save a standard SB3 zip without the demonstrations. An earlier file is replaced only by a whole one."""
-        self._layout = {name: getattr(self.cloner, name) for name in _LAYOUT}
+        # A user's own policy class may fix these arguments itself.
+        if self.policy_class in self.policy_aliases.values():
+            self._layout = {name: getattr(self.cloner, name) for name in _LAYOUT if name not in self.policy_kwargs}
         was_restored, self._restored = self._restored, True
         try:
             if not isinstance(path, str | os.PathLike):

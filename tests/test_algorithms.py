@@ -66,6 +66,15 @@ def test_a_checkpoint_outlives_the_default_network(algo, tmp_path, monkeypatch):
     assert loaded.cloner.outputs(obs).logits.equal(model.cloner.outputs(obs).logits)
 
 
+def test_a_policy_class_that_fixes_its_own_network_loads(tmp_path):
+    class Narrow(ILCRPolicy):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, net_arch=[8], **kwargs)
+
+    ILCR(Narrow, homing_env(), device="cpu").save(tmp_path / "model")
+    assert ILCR.load(tmp_path / "model", device="cpu").policy.net_arch == [8]
+
+
 @pytest.mark.parametrize("algo", [ILCR, BC, GAIL, DRIL])
 @pytest.mark.parametrize("action", ["box", "multi_discrete", "multi_binary"])
 def test_actions_lie_in_their_space(algo, action, device):
