@@ -1,4 +1,4 @@
-# The Atari table: sb3-ilcr benchmark benchmarks/atari.yml --out benchmarks/results
+# The Atari table: sb3-ilcr benchmark benchmarks/atari.yml
 envs: [BreakoutNoFrameskip-v4, SpaceInvadersNoFrameskip-v4, PongNoFrameskip-v4]
 steps: 500_000
 variants:

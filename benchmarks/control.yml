@@ -1,4 +1,4 @@
-# The control table: sb3-ilcr benchmark benchmarks/control.yml --out benchmarks/results
+# The control table: sb3-ilcr benchmark benchmarks/control.yml
 envs:
   LunarLander-v3: {subsample: 5}
   CartPole-v1: {subsample: 20}

@@ -1,4 +1,4 @@
-# A demonstrator who lets the pole fall: sb3-ilcr benchmark benchmarks/falling.yml --out benchmarks/results
+# A demonstrator who lets the pole fall: sb3-ilcr benchmark benchmarks/falling.yml
 # It pushes toward the side that the pole leans to, from the resets with seeds 0 to 2.
 envs: [CartPole-v1]
 expert_data: data/falling.npz

@@ -1,4 +1,4 @@
-# Continuous actions from one episode: sb3-ilcr benchmark benchmarks/hopper.yml --out benchmarks/results
+# Continuous actions from one episode: sb3-ilcr benchmark benchmarks/hopper.yml
 # The episode is the first that `sb3-ilcr record` took from a PPO agent, trained with RL Zoo for 1.2M steps.
 envs: [Hopper-v4]
 expert_data: data/hopper.npz
