@@ -21,10 +21,10 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.vec_env import VecTransposeImage
 
 from sb3_ilcr import ExpertBuffer
-from sb3_ilcr.augmentation import Augmentation
 from sb3_ilcr.baselines import BC, GAIL
 from sb3_ilcr.envs import make_env
 from sb3_ilcr.evaluation import EVALUATION_SEED, N_EPISODES, evaluate
+from sb3_ilcr.policies.augmentation import Augmentation
 
 N_ENVS, N_DEMOS = 8, 3
 #: The peer's own settings for classic control, from its `scripts/config` and `scripts/ingredients`

@@ -12,11 +12,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from stable_baselines3.common.callbacks import BaseCallback, ProgressBarCallback
 
+from sb3_ilcr.common.files import atomic_write
+from sb3_ilcr.common.gif import save_gif
 from sb3_ilcr.demos.bundled import bundled_scores
 from sb3_ilcr.envs import make_env
 from sb3_ilcr.evaluation import EVALUATION_SEED, evaluate
-from sb3_ilcr.files import atomic_write
-from sb3_ilcr.gif import save_gif
 from sb3_ilcr.ilcr import ILCR
 
 GIF_FRAMES = 500

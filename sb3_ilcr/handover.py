@@ -5,7 +5,7 @@ from typing import Any
 from stable_baselines3 import PPO
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_ilcr.imitation import ImitationAlgorithm
+from sb3_ilcr.algorithms.imitation import ImitationAlgorithm
 
 
 def to_ppo(model: ImitationAlgorithm, env: GymEnv, critic_steps: int = 20_000, **kwargs: Any) -> PPO:

@@ -9,13 +9,13 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ilcr import defaults, losses
-from sb3_ilcr.base import OnPolicyImitation
-from sb3_ilcr.batches import cat_obs
+from sb3_ilcr.algorithms.on_policy import OnPolicyImitation
 from sb3_ilcr.buffers import ExpertSamples
-from sb3_ilcr.contrastive import ContrastiveHead
+from sb3_ilcr.common.batches import cat_obs
 from sb3_ilcr.demos import ExpertData
-from sb3_ilcr.rewards import VecEnergyReward, VecImitationReward, energy_threshold
-from sb3_ilcr.smoothness import slope_penalty
+from sb3_ilcr.policies.target import ContrastiveHead
+from sb3_ilcr.rewards.smoothness import slope_penalty
+from sb3_ilcr.rewards.wrappers import VecEnergyReward, VecImitationReward, energy_threshold
 from sb3_ilcr.updates import Loss
 
 _THRESHOLD_SAMPLES = 96
@@ -44,7 +44,7 @@ class ILCR(OnPolicyImitation):
     :param reward_quantile: The share of the expert's states that earn a negative reward
     :param smooth_reward: Whether the reward runs smoothly from -1 to +1. The paper's is its sign.
     :param tau: How far the target encoder moves toward the policy in each gradient step
-    :param kwargs: The arguments of :class:`~sb3_ilcr.base.OnPolicyImitation`: ``n_demos``, ``subsample``,
+    :param kwargs: The arguments of ``OnPolicyImitation``: ``n_demos``, ``subsample``,
         ``pretrain_steps``, the augmentation's, and those that PPO has, such as ``learning_rate`` and ``seed``
     """
 

@@ -16,7 +16,7 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 
 from sb3_ilcr import Demonstrations
-from sb3_ilcr.demos.episodes import parts, whole
+from sb3_ilcr.common.observations import parts, whole
 
 
 class RandomEnv(gym.Env):

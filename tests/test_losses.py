@@ -7,8 +7,8 @@ from toy_envs import quick
 
 from sb3_ilcr import ILCR, losses
 from sb3_ilcr.baselines import BC
-from sb3_ilcr.distributions import ActionClasses, FactoredCategorical
-from sb3_ilcr.smoothness import slope_penalty
+from sb3_ilcr.policies.distributions import ActionClasses, FactoredCategorical
+from sb3_ilcr.rewards.smoothness import slope_penalty
 
 
 def close(value, expected):

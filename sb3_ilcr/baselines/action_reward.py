@@ -7,10 +7,10 @@ import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
 
-from sb3_ilcr.base import OnPolicyImitation
-from sb3_ilcr.batches import chunks
-from sb3_ilcr.ends import VecEpisodeEnds
-from sb3_ilcr.rewards import VecImitationReward
+from sb3_ilcr.algorithms.on_policy import OnPolicyImitation
+from sb3_ilcr.common.batches import chunks
+from sb3_ilcr.rewards.ends import VecEpisodeEnds
+from sb3_ilcr.rewards.wrappers import VecImitationReward
 
 
 class ActionRewardImitation(OnPolicyImitation):

@@ -8,8 +8,8 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 
 from sb3_ilcr import defaults
+from sb3_ilcr.algorithms.imitation import ImitationAlgorithm
 from sb3_ilcr.demos import ExpertData
-from sb3_ilcr.imitation import ImitationAlgorithm
 
 
 class BC(ImitationAlgorithm):
@@ -21,7 +21,7 @@ class BC(ImitationAlgorithm):
     :param batch_size: The expert's steps in each gradient step
     :param pretrain_steps: The gradient steps that each call of ``learn`` takes
 
-    The other arguments are those of :class:`~sb3_ilcr.base.OnPolicyImitation`.
+    The other arguments are those of ``OnPolicyImitation``.
     """
 
     defaults: ClassVar = defaults.BC

@@ -6,7 +6,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ilcr.ilcr import ILCR
-from sb3_ilcr.rewards import VecImitationReward
+from sb3_ilcr.rewards.wrappers import VecImitationReward
 
 
 class _VecConstantReward(VecImitationReward):

@@ -14,7 +14,7 @@ from sb3_ilcr.baselines.action_reward import ActionRewardImitation
 from sb3_ilcr.buffers import ExpertSamples
 from sb3_ilcr.demos import ExpertData
 from sb3_ilcr.policies import ILCRPolicy
-from sb3_ilcr.rewards import THRESHOLD_SAMPLES, VecImitationReward, energy_threshold
+from sb3_ilcr.rewards.wrappers import THRESHOLD_SAMPLES, VecImitationReward, energy_threshold
 from sb3_ilcr.updates import Loss
 
 
@@ -27,7 +27,7 @@ class DRIL(ActionRewardImitation):
     :param ensemble_steps: The gradient steps of each clone
     :param bc_coef: The weight of the policy's cloning loss, as in ILCR
     :param reward_quantile: The share of the expert's steps that earn -1
-    :param kwargs: The arguments of :class:`~sb3_ilcr.base.OnPolicyImitation`
+    :param kwargs: The arguments of ``OnPolicyImitation``
     """
 
     defaults: ClassVar = defaults.DRIL

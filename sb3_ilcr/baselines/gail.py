@@ -10,14 +10,14 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from sb3_ilcr import defaults, losses
-from sb3_ilcr.augmentation import Augmentation
 from sb3_ilcr.baselines.action_reward import ActionRewardImitation
-from sb3_ilcr.batches import cat_obs
 from sb3_ilcr.buffers import ExpertSamples
+from sb3_ilcr.common.batches import cat_obs
 from sb3_ilcr.demos import ExpertData
 from sb3_ilcr.policies import ILCRPolicy
-from sb3_ilcr.rewards import VecImitationReward
-from sb3_ilcr.smoothness import slope_penalty
+from sb3_ilcr.policies.augmentation import Augmentation
+from sb3_ilcr.rewards.smoothness import slope_penalty
+from sb3_ilcr.rewards.wrappers import VecImitationReward
 from sb3_ilcr.updates import Loss
 
 
@@ -59,7 +59,7 @@ class GAIL(ActionRewardImitation):
 
     :param discriminator_ent_coef: The weight of the bonus for an uncertain discriminator
     :param smoothness_coef: The weight of the penalty on its slope
-    :param kwargs: The arguments of :class:`~sb3_ilcr.base.OnPolicyImitation`. ``pretrain_steps=0`` starts from scratch.
+    :param kwargs: The arguments of ``OnPolicyImitation``. ``pretrain_steps=0`` starts from scratch.
     """
 
     defaults: ClassVar = defaults.GAIL

@@ -14,11 +14,12 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_ilcr import defaults, policies
-from sb3_ilcr.augmentation import Augmentation
-from sb3_ilcr.batches import cat_obs, map_obs
+from sb3_ilcr.algorithms.imitation import ImitationAlgorithm
+from sb3_ilcr.common.batches import cat_obs
+from sb3_ilcr.common.observations import map_obs
 from sb3_ilcr.demos import ExpertData
-from sb3_ilcr.imitation import ImitationAlgorithm
 from sb3_ilcr.policies import ILCRPolicy
+from sb3_ilcr.policies.augmentation import Augmentation
 from sb3_ilcr.updates import Loss, Updater
 
 
@@ -97,7 +98,7 @@ class SQIL(ImitationAlgorithm, DQN):
     :param expert_reward: The reward of the expert's steps. The softmax's temperature is 1.
     :param kwargs: The other arguments of SB3's ``DQN``
 
-    The named arguments are those of :class:`~sb3_ilcr.base.OnPolicyImitation` and of ``DQN``.
+    The named arguments are those of ``OnPolicyImitation`` and of ``DQN``.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {

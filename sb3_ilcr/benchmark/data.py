@@ -9,9 +9,9 @@ import numpy as np
 
 from sb3_ilcr.benchmark.grid import Run
 from sb3_ilcr.benchmark.rows import digest
+from sb3_ilcr.common.observations import parts
 from sb3_ilcr.demos import Demonstrations, Game
 from sb3_ilcr.demos.bundled import bundled_scores, read_tape
-from sb3_ilcr.demos.episodes import parts
 from sb3_ilcr.evaluation import evaluate_random
 
 #: The protocol's scores of random play. Those of other envs are measured.

@@ -12,9 +12,9 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_ilcr.algorithms.imitation import ImitationAlgorithm
 from sb3_ilcr.baselines import ALGORITHMS
 from sb3_ilcr.benchmark.grid import Run
-from sb3_ilcr.imitation import ImitationAlgorithm
 
 _CLASS_HOMES = ("sb3_ilcr.networks", "stable_baselines3.common.torch_layers", "torch.nn", "torch.optim")
 #: Constructor arguments that a run's other settings cover, or that do not change what is learned

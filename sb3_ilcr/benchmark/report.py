@@ -8,7 +8,7 @@ from sb3_ilcr.benchmark.cells import make_cells
 from sb3_ilcr.benchmark.figures import plot_curves, plot_scores
 from sb3_ilcr.benchmark.rows import Row
 from sb3_ilcr.benchmark.tables import markdown
-from sb3_ilcr.files import atomic_write
+from sb3_ilcr.common.files import atomic_write
 
 #: These come first, so that each keeps its colour from one report to the next.
 _USUAL_ORDER = ("ilcr", "bc", "gail", "dril", "sqil", "constant")

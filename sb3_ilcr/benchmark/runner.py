@@ -22,8 +22,8 @@ from sb3_ilcr.benchmark.machine import current_commit, n_cores
 from sb3_ilcr.benchmark.rows import FORMAT, VERSION, Row, append_line, digest, read_rows
 from sb3_ilcr.benchmark.training import train
 from sb3_ilcr.benchmark.workers import Job, Outcome, run_locally, run_on_dask
+from sb3_ilcr.common.files import atomic_write
 from sb3_ilcr.envs import is_atari, make_env
-from sb3_ilcr.files import atomic_write
 
 ATARI_STEPS = 500_000
 OTHER_STEPS = 200_000

@@ -20,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from contextlib import closing
 
+    from sb3_ilcr.common.gif import save_gif
     from sb3_ilcr.demos import Demonstrations
     from sb3_ilcr.demos.bundled import load_bundled
-    from sb3_ilcr.gif import save_gif
     from sb3_ilcr.recording import inspection
     from sb3_ilcr.recording.models import as_vec_env, load_model
     from sb3_ilcr.recording.outputs import check_output

@@ -19,7 +19,8 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 
-from sb3_ilcr.demos.demonstrations import Demonstrations, check_count
+from sb3_ilcr.common.checks import check_count
+from sb3_ilcr.demos.demonstrations import Demonstrations
 from sb3_ilcr.demos.env_info import EnvInfo
 from sb3_ilcr.demos.episodes import End, Episode, Game
 from sb3_ilcr.demos.live_env import describe_env

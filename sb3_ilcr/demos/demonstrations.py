@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from itertools import accumulate, islice
-from numbers import Integral
 from typing import Any, TypeAlias
 
+from sb3_ilcr.common.checks import check_count
+from sb3_ilcr.common.observations import parts, whole
 from sb3_ilcr.demos.env_info import EnvInfo
-from sb3_ilcr.demos.episodes import Episode, Game, parts, whole
+from sb3_ilcr.demos.episodes import Episode, Game
 from sb3_ilcr.demos.frames import FrameStore
 from sb3_ilcr.demos.native import write_native
 from sb3_ilcr.demos.readers.common import MAX_BYTES, Budget
@@ -103,12 +104,6 @@ class Demonstrations:
 
     def __repr__(self) -> str:
         return f"<Demonstrations: {self.n_demos} demonstrations, {self.n_episodes} episodes, {len(self)} steps>"
-
-
-def check_count(name: str, value: Any) -> None:
-    """Refuse anything but a positive integer."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise ValueError(f"{name} must be a positive integer, not {value!r}.")
 
 
 def _gather(demos: Iterable[list[Game]]) -> list[list[Game]]:

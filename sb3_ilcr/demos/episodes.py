@@ -6,20 +6,11 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from sb3_ilcr.common.observations import parts, whole
 from sb3_ilcr.demos.env_info import EnvInfo
 
 Observations = np.ndarray | dict[str, np.ndarray]
 End = Literal["terminated", "truncated", "unknown"]
-
-
-def parts(obs: Any) -> dict[str, Any]:
-    """View observations, or their space, as a dict. Those that are not a dict go under the key ``""``."""
-    return dict(obs.items()) if isinstance(obs, Mapping) else {"": obs}
-
-
-def whole(obs_parts: dict[str, np.ndarray]) -> Observations:
-    """Undo :func:`parts`."""
-    return obs_parts.get("", obs_parts)
 
 
 def obs_name(key: str) -> str:

@@ -15,8 +15,9 @@ from stable_baselines3.common.vec_env import (
     VecTransposeImage,
 )
 
+from sb3_ilcr.common.observations import parts, whole
 from sb3_ilcr.demos.env_info import EnvInfo
-from sb3_ilcr.demos.episodes import Observations, parts, whole
+from sb3_ilcr.demos.episodes import Observations
 from sb3_ilcr.demos.frames import join_stacks
 
 

@@ -8,11 +8,12 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
+from sb3_ilcr.common.files import atomic_write
+from sb3_ilcr.common.observations import parts, whole
 from sb3_ilcr.demos.env_info import EnvInfo
-from sb3_ilcr.demos.episodes import Episode, Game, parts, whole
+from sb3_ilcr.demos.episodes import Episode, Game
 from sb3_ilcr.demos.frames import join_stacks, split_stacks, stack_table, unstack
 from sb3_ilcr.demos.readers.common import Budget
-from sb3_ilcr.files import atomic_write
 
 METADATA = "sb3_ilcr"
 VERSION = 1

@@ -10,9 +10,10 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ilcr.buffers import ExpertBuffer
+from sb3_ilcr.common.observations import parts
 from sb3_ilcr.demos import Demonstrations, EnvInfo, Episode, Game
-from sb3_ilcr.demos.episodes import obs_name, parts
-from sb3_ilcr.demos.fitting import fit_to_env
+from sb3_ilcr.demos.conversion.to_env import fit_to_env
+from sb3_ilcr.demos.episodes import obs_name
 from sb3_ilcr.demos.live_env import describe_env
 
 _MAX_ROWS = 40

@@ -17,7 +17,7 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.patch_gym import _convert_space
 
-from sb3_ilcr.demos.episodes import parts
+from sb3_ilcr.common.observations import parts
 from sb3_ilcr.envs import make_env
 from sb3_ilcr.zoo.experts import download_run, find_run
 

@@ -7,9 +7,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from sb3_ilcr.common.files import atomic_write
+from sb3_ilcr.common.observations import parts
 from sb3_ilcr.demos import Demonstrations, EnvInfo
-from sb3_ilcr.demos.episodes import parts
-from sb3_ilcr.files import atomic_write
 
 _MIN_IMAGE_SIDE = 16
 _GIF_HEIGHT = 250

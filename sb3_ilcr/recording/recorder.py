@@ -14,8 +14,8 @@ from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv
 from tqdm import tqdm
 
+from sb3_ilcr.common.checks import check_count
 from sb3_ilcr.demos import Demonstrations, Game
-from sb3_ilcr.demos.demonstrations import check_count
 from sb3_ilcr.recording.actors import Actor, function_actor, model_actor
 from sb3_ilcr.recording.games import logging_games
 from sb3_ilcr.recording.keyboard import Keyboard

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sb3_ilcr.demos.episodes import End, Episode, as_numbers, as_observations, first_step, whole
+from sb3_ilcr.common.observations import whole
+from sb3_ilcr.demos.episodes import End, Episode, as_numbers, as_observations, first_step
 
 NAMES = {
     "obs": ("obs", "observations", "observation", "states", "state"),

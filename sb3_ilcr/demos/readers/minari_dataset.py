@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from sb3_ilcr.common.observations import parts
 from sb3_ilcr.demos.env_info import EnvInfo
-from sb3_ilcr.demos.episodes import End, Episode, Game, parts
+from sb3_ilcr.demos.episodes import End, Episode, Game
 from sb3_ilcr.demos.readers.common import Budget, require
 
 _PACKAGES = '"minari[arrow,hdf5]" pillow'

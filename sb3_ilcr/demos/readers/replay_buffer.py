@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_ilcr.demos.episodes import End, Episode, parts, whole
+from sb3_ilcr.common.observations import parts, whole
+from sb3_ilcr.demos.episodes import End, Episode
 
 
 def read_replay_buffer(buffer: Any, where: str) -> Iterator[Episode]:

@@ -13,7 +13,8 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from sb3_ilcr.demos.episodes import Episode, parts, whole
+from sb3_ilcr.common.observations import parts, whole
+from sb3_ilcr.demos.episodes import Episode
 from sb3_ilcr.demos.readers.arrays import FLAGS, NAMES, read_arrays
 from sb3_ilcr.demos.readers.common import Budget
 

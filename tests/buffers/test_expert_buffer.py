@@ -24,8 +24,8 @@ from stable_baselines3.common.vec_env import (
 )
 
 from sb3_ilcr import Demonstrations, ExpertBuffer
+from sb3_ilcr.common.observations import parts
 from sb3_ilcr.demos import EnvInfo, Episode, Game
-from sb3_ilcr.demos.episodes import parts
 from sb3_ilcr.demos.live_env import describe_env
 
 gym.register_envs(ale_py)
@@ -129,7 +129,7 @@ def test_subsampling_follows_stacking():
     assert (len(buffer), buffer.n_steps) == (len(kept), len(before))
     assert_equal(buffer.observations(ALL), np.array(before)[kept])
     assert_equal(buffer.transitions(ALL), (np.array(after)[kept], flat(episodes)["terminations"][kept]))
-    with pytest.raises(ValueError, match="subsample must be a positive integer"):
+    with pytest.raises(ValueError, match="subsample must be a whole number of at least 1"):
         ExpertBuffer(episodes, env, subsample=0)
 
 

@@ -6,8 +6,8 @@ import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
-from sb3_ilcr.augmentation import Augmentation
-from sb3_ilcr.policies import ILCRPolicy, Outputs
+from sb3_ilcr.policies.actor_critic import ILCRPolicy, Outputs
+from sb3_ilcr.policies.augmentation import Augmentation
 
 
 class ContrastiveHead(nn.Module):

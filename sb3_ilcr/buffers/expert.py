@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from stable_baselines3.common.utils import get_device, obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_ilcr.common.checks import check_count
 from sb3_ilcr.demos import Demonstrations, ExpertData
-from sb3_ilcr.demos.demonstrations import check_count
+from sb3_ilcr.demos.conversion.to_env import fit_to_env
 from sb3_ilcr.demos.episodes import Observations
-from sb3_ilcr.demos.fitting import fit_to_env
 from sb3_ilcr.demos.live_env import describe_env
 
 BUNDLED_DEMOS = 3

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from gymnasium import spaces
 
+from sb3_ilcr.demos.conversion.actions import Note, as_members, reshaped, whole_number_range
 from sb3_ilcr.demos.episodes import first_step
-from sb3_ilcr.demos.fit_actions import Note, as_members, reshaped, whole_number_range
 from sb3_ilcr.demos.frames import PADDING, split_stacks, stack_table, unstack
 
 ATARI_SCREENS = [(height, 160, 3) for height in (210, 214, 230, 250)]

@@ -21,14 +21,14 @@ from stable_baselines3.common.vec_env.patch_gym import _patch_env
 from tqdm.auto import trange
 
 from sb3_ilcr import losses
-from sb3_ilcr.augmentation import Augmentation
+from sb3_ilcr.algorithms.spaces import check_spaces
+from sb3_ilcr.algorithms.statistics import fit_inputs, seed_vec_normalize
 from sb3_ilcr.buffers import ExpertBuffer, ExpertSamples
+from sb3_ilcr.common.files import atomic_write
 from sb3_ilcr.defaults import Defaults, fill_defaults
 from sb3_ilcr.demos import ExpertData
-from sb3_ilcr.files import atomic_write
-from sb3_ilcr.input_fitting import fit_inputs, seed_vec_normalize
 from sb3_ilcr.policies import CnnPolicy, ILCRPolicy, MlpPolicy, MultiInputPolicy
-from sb3_ilcr.spaces import check_spaces
+from sb3_ilcr.policies.augmentation import Augmentation
 from sb3_ilcr.updates import Loss, Updater
 
 _HELD_OUT_SAMPLES = 256

@@ -3,7 +3,8 @@
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_ilcr.batches import map_obs, take
+from sb3_ilcr.common.batches import take
+from sb3_ilcr.common.observations import map_obs
 
 
 class LearnerBuffer:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image
 
-from sb3_ilcr.files import atomic_write
+from sb3_ilcr.common.files import atomic_write
 
 # GIF delays are hundredths of a second, and viewers slow down anything under two.
 _MAX_FPS = 50

@@ -258,7 +258,7 @@ def test_the_command_records_a_function_from_the_current_folder(tmp_path, monkey
         ("keyboard", "Name one with --env"),
         ("keyboard --env Nothing-v0", "Unknown env"),
         ("keyboard --env CartPole-v1 --env-kwargs colour=1", "colour"),
-        ("keyboard --env CartPole-v1 -n 0", "positive integer"),
+        ("keyboard --env CartPole-v1 -n 0", "whole number of at least 1"),
         ("keyboard --env CartPole-v1 --keys left=7", "not in the env's action space"),
         ("keyboard --env MountainCarContinuous-v0", "no default keys"),
     ],

@@ -7,7 +7,7 @@ from stable_baselines3.common.preprocessing import preprocess_obs
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_ilcr.augmentation import Augmentation, cutout_mask, random_crop
+from sb3_ilcr.policies.augmentation import Augmentation, cutout_mask, random_crop
 
 #: A pixel is slow if it stays away from the background for more steps than this at a time
 SLOW_STEPS = 32

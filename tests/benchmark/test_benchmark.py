@@ -232,6 +232,6 @@ def test_a_dask_worker_may_die_in_mid_run(tmp_path, request):
     wait_for(lambda: not orphan.is_running() or orphan.status() == psutil.STATUS_ZOMBIE)
 
 
-@pytest.mark.parametrize("path", sorted(Path(__file__).parents[1].glob("benchmarks/*.yml")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(Path(__file__).parents[2].glob("benchmarks/*.yml")), ids=lambda path: path.name)
 def test_the_projects_grids_load(path):
     assert {run.algo for run in load_grid(path)} <= ALGORITHMS.keys()

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_ilcr.inputs import VectorInput
 from sb3_ilcr.policies import ILCRPolicy
+from sb3_ilcr.policies.inputs import VectorInput
 
 
 def slope_penalty(

@@ -8,8 +8,8 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_ilcr import Demonstrations
 from sb3_ilcr.cli import main
+from sb3_ilcr.common.gif import save_gif
 from sb3_ilcr.demos import EnvInfo, Episode, Game
-from sb3_ilcr.gif import save_gif
 from sb3_ilcr.recording import pictures, record
 
 

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from sb3_ilcr.augmentation import Augmentation, cutout_mask, random_crop
-from sb3_ilcr.inputs import ImageInput, VectorInput
-from sb3_ilcr.replay import LearnerBuffer
+from sb3_ilcr.buffers import LearnerBuffer
+from sb3_ilcr.policies.augmentation import Augmentation, cutout_mask, random_crop
+from sb3_ilcr.policies.inputs import ImageInput, VectorInput
 
 seeded = settings(derandomize=True, deadline=None, max_examples=30)
 

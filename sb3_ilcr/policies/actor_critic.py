@@ -16,11 +16,11 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_ilcr import losses
-from sb3_ilcr.augmentation import Augmentation
-from sb3_ilcr.batches import CHUNK, chunks, obs_parts
-from sb3_ilcr.distributions import ActionClasses, FactoredCategorical
-from sb3_ilcr.inputs import ImageInput, Input, VectorInput
+from sb3_ilcr.common.batches import CHUNK, chunks, obs_parts
 from sb3_ilcr.networks import PooledCNN, PooledCombinedExtractor
+from sb3_ilcr.policies.augmentation import Augmentation
+from sb3_ilcr.policies.distributions import ActionClasses, FactoredCategorical
+from sb3_ilcr.policies.inputs import ImageInput, Input, VectorInput
 
 
 class Outputs(NamedTuple):

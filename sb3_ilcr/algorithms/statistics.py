@@ -4,8 +4,8 @@ import numpy as np
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_ilcr.batches import obs_parts
 from sb3_ilcr.buffers import ExpertBuffer
+from sb3_ilcr.common.batches import obs_parts
 from sb3_ilcr.policies import ILCRPolicy
 
 _SAMPLE_BYTES = 2**27

@@ -104,7 +104,7 @@ def test_what_counts_as_a_demonstration(episodes, tmp_path):
 
 @pytest.mark.parametrize("n_demos", [0, -1, 1.5, True, "2"])
 def test_n_demos_is_a_count(episodes, n_demos):
-    with pytest.raises(ValueError, match="positive integer"):
+    with pytest.raises(ValueError, match="whole number of at least 1"):
         Demonstrations.load(episodes, n_demos)
 
 
@@ -258,7 +258,7 @@ def test_an_interrupted_save_keeps_the_old_file(env, episodes, tmp_path, monkeyp
 
 
 def test_the_manual_s_examples(tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[1] / "docs" / "demonstrations.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "demonstrations.md").read_text()
     monkeypatch.chdir(tmp_path)
     for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
         exec(code, {})

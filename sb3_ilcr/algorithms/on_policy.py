@@ -17,14 +17,14 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch.nn import functional as F
 
 from sb3_ilcr import defaults, losses
-from sb3_ilcr.batches import map_obs, take
-from sb3_ilcr.buffers import ExpertSamples
+from sb3_ilcr.algorithms.imitation import ImitationAlgorithm
+from sb3_ilcr.buffers import ExpertSamples, LearnerBuffer
+from sb3_ilcr.common.batches import take
+from sb3_ilcr.common.observations import map_obs
 from sb3_ilcr.demos import ExpertData
-from sb3_ilcr.ends import VecEpisodeEnds
-from sb3_ilcr.imitation import ImitationAlgorithm
 from sb3_ilcr.policies import ILCRPolicy
-from sb3_ilcr.replay import LearnerBuffer
-from sb3_ilcr.rewards import VecImitationReward
+from sb3_ilcr.rewards.ends import VecEpisodeEnds
+from sb3_ilcr.rewards.wrappers import VecImitationReward
 from sb3_ilcr.updates import Loss, Updater
 
 SelfOnPolicyImitation = TypeVar("SelfOnPolicyImitation", bound="OnPolicyImitation")

@@ -6,11 +6,12 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
+from sb3_ilcr.common.observations import parts
+from sb3_ilcr.demos.conversion.actions import Note, fit_actions
+from sb3_ilcr.demos.conversion.observations import FrameFitter
 from sb3_ilcr.demos.demonstrations import Demonstrations
 from sb3_ilcr.demos.env_info import EnvInfo
-from sb3_ilcr.demos.episodes import End, Episode, Observations, obs_name, parts
-from sb3_ilcr.demos.fit_actions import Note, fit_actions
-from sb3_ilcr.demos.fit_observations import FrameFitter
+from sb3_ilcr.demos.episodes import End, Episode, Observations, obs_name
 from sb3_ilcr.demos.frames import PADDING, FrameStore
 from sb3_ilcr.demos.live_env import Pipeline, describe_env
 

@@ -1,19 +1,14 @@
 """Treating a batch of Dict observations like a single tensor."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch as th
 
+from sb3_ilcr.common.observations import map_obs
+
 #: Larger batches are split for inference, which bounds memory and keeps the work in the CPU's cache
 CHUNK = 256
-
-
-def map_obs(function: Callable[..., Any], *batches: Any) -> Any:
-    """Call ``function`` on the batches or, if they are dicts, on their entries key by key."""
-    if isinstance(batches[0], dict):
-        return {key: function(*(batch[key] for batch in batches)) for key in batches[0]}
-    return function(*batches)
 
 
 def cat_obs(*batches: Any) -> Any:

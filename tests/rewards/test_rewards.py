@@ -8,8 +8,8 @@ from toy_envs import homing_demos, homing_env, quick
 
 from sb3_ilcr import ILCR, VecEnergyReward
 from sb3_ilcr.baselines import DRIL
-from sb3_ilcr.ends import VecEpisodeEnds
-from sb3_ilcr.rewards import energy_threshold
+from sb3_ilcr.rewards.ends import VecEpisodeEnds
+from sb3_ilcr.rewards.wrappers import energy_threshold
 
 
 def test_the_threshold_is_a_low_quantile_of_the_reward():

@@ -65,7 +65,7 @@ model = ILCR.load({str(tmp_path / "model")!r})
 torch.save = lambda *args, **kwargs: os._exit(9)
 model.save({str(tmp_path / "model")!r})
 """
-    assert subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[1]).returncode == 9
+    assert subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2]).returncode == 9
     assert same(weights(ILCR.load(tmp_path / "model")), weights(model))
 
 

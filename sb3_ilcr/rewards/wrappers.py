@@ -8,8 +8,8 @@ from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from sb3_ilcr.batches import map_obs
 from sb3_ilcr.buffers import ExpertBuffer
+from sb3_ilcr.common.observations import map_obs
 from sb3_ilcr.policies import ILCRPolicy
 
 #: The most expert steps behind a threshold that is set once

@@ -1,0 +1,1 @@
+"""Converting demonstrations to the terms of an env."""

@@ -1,0 +1,5 @@
+"""Rewards that come from the demonstrations, and the value of an episode's end."""
+
+from sb3_ilcr.rewards.wrappers import VecEnergyReward
+
+__all__ = ["VecEnergyReward"]
