@@ -72,6 +72,7 @@ class Episode:
     :param rewards: T rewards. They are only reported, never trained on.
     :param end: "terminated", "truncated" or "unknown"
     :param source: Where the episode came from, for messages
+    :param success: Whether the task was solved, as the env's ``is_success`` says, or None if that is unknown
     """
 
     obs: Observations
@@ -79,10 +80,12 @@ class Episode:
     rewards: np.ndarray | None = None
     end: End = "unknown"
     source: str = "expert_data"
+    success: bool | None = None
 
     def __post_init__(self) -> None:
         obs = as_observations(self.obs, self.source)
         self.obs, self.actions = whole(obs), as_numbers(self.actions, "actions", self.source)
+        self.success = None if self.success is None else bool(self.success)
         if len(self) == 0:
             raise ValueError(f"{self.source}: the episode is empty. Remove it, or record at least one step.")
         if self.n_obs - len(self) not in (0, 1):

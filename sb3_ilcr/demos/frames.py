@@ -9,7 +9,8 @@ class FrameStore:
     """
     Joins arrays of equally shaped frames without holding two copies of them.
 
-    Consecutive slices of one array are not copied at all. Anything else goes into an array that grows in place.
+    Slices that follow each other from the start of one array are not copied at all. Anything else goes into an array
+    that grows in place.
     """
 
     def __init__(self) -> None:
@@ -21,31 +22,35 @@ class FrameStore:
         """Append frames, and return the position of the first."""
         start, stop = self._size, self._size + len(frames)
         if start == 0:
-            self._frames = np.ascontiguousarray(frames)
-        elif not (self._borrowed and self._extend_view(frames)):
+            self._frames = _extended(np.ascontiguousarray(frames))
+        elif not (self._borrowed and _same_view(frames, self._frames[start:stop])):
             if self._borrowed:
-                self._frames, self._borrowed = self._frames.copy(), False
+                self._frames, self._borrowed = self._frames[:start].copy(), False
             if stop > len(self._frames):
                 self._frames.resize((stop + stop // 16, *frames.shape[1:]), refcheck=False)
             self._frames[start:stop] = frames
         self._size = stop
         return start
 
-    def _extend_view(self, frames: np.ndarray) -> bool:
-        held, base = self._frames, frames.base
-        if not (isinstance(base, np.ndarray) and base is held.base and base.flags.c_contiguous):
-            return False
-        if not frames.flags.c_contiguous or frames.ctypes.data != held.ctypes.data + held.nbytes:
-            return False
-        shape = (len(held) + len(frames), *held.shape[1:])
-        self._frames = np.ndarray(shape, held.dtype, base, offset=held.ctypes.data - base.ctypes.data)
-        return True
-
     def finish(self) -> np.ndarray:
         """Return all the frames. Nothing may be added afterwards."""
         if not self._borrowed:
             self._frames.resize((self._size, *self._frames.shape[1:]), refcheck=False)
-        return self._frames
+        return self._frames[: self._size]
+
+
+def _same_view(one: np.ndarray, other: np.ndarray) -> bool:
+    return one.__array_interface__ == other.__array_interface__
+
+
+def _extended(frames: np.ndarray) -> np.ndarray:
+    """The longer array of frames that these are the start of, if there is one."""
+    base = frames.base
+    if isinstance(base, np.ndarray) and base.flags.c_contiguous and base.size % frames[0].size == 0:
+        longer = base.reshape(-1, *frames.shape[1:])
+        if _same_view(frames, longer[: len(frames)]):
+            return longer
+    return frames
 
 
 def stack_table(n_frames: int, n_stack: int) -> np.ndarray:

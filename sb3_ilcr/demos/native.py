@@ -56,7 +56,7 @@ def _write_episode(archive: ZipFile, prefix: str, episode: Episode) -> dict[str,
     _write_array(archive, f"{prefix}/actions", episode.actions)
     if episode.rewards is not None:
         _write_array(archive, f"{prefix}/rewards", episode.rewards)
-    return {"end": episode.end, "obs": stacking}
+    return {"end": episode.end, "obs": stacking, "success": episode.success}
 
 
 def _single_frames(obs: np.ndarray) -> tuple[np.ndarray, dict[str, int] | None]:
@@ -105,4 +105,5 @@ def _read_episode(
             n_stack = stacking["n_stack"]
             budget.spend((n_stack - 1, *frames.shape), frames.dtype, where)
             obs[key] = join_stacks(frames[stack_table(len(frames), n_stack)[n_stack - 1 :]], stacking["axis"])
-    return Episode(whole(obs), archive[f"{prefix}/actions"], archive.get(f"{prefix}/rewards"), entry["end"], where)
+    actions, rewards = archive[f"{prefix}/actions"], archive.get(f"{prefix}/rewards")
+    return Episode(whole(obs), actions, rewards, entry["end"], where, entry.get("success"))
