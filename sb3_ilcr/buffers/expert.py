@@ -1,5 +1,7 @@
 """The expert's steps, ready to sample."""
 
+import hashlib
+from functools import cached_property
 from typing import NamedTuple
 
 import gymnasium as gym
@@ -11,7 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ilcr.common.checks import check_count
 from sb3_ilcr.demos import Demonstrations, ExpertData
-from sb3_ilcr.demos.conversion.to_env import fit_to_env
+from sb3_ilcr.demos.conversion.to_env import convert_to_env
 from sb3_ilcr.demos.episodes import Observations
 from sb3_ilcr.demos.live_env import describe_env
 
@@ -48,13 +50,14 @@ class ExpertBuffer:
     ) -> None:
         check_count("subsample", subsample)
         demos = _load(expert_data, env, n_demos)
-        self._fitted = fitted = fit_to_env(demos, env)
+        self._converted = converted = convert_to_env(demos, env)
         self.device = get_device(device)
-        self.conversions = fitted.conversions
-        self.n_stack = fitted.pipeline.n_stack
+        self.conversions = converted.conversions
+        self.n_demos = demos.n_demos
+        self.n_stack = converted.pipeline.n_frames
         self.is_atari = "frame_skip" in describe_env(env).preprocessing
 
-        lengths, n_obs, ends = map(np.array, zip(*fitted.episodes, strict=True))
+        lengths, n_obs, ends = map(np.array, zip(*converted.episodes, strict=True))
         episode = np.repeat(np.arange(len(lengths)), lengths)
         step = np.arange(len(episode)) - (lengths.cumsum() - lengths)[episode]
         kept = step % subsample == 0
@@ -62,10 +65,12 @@ class ExpertBuffer:
         has_next = step + 1 < n_obs[episode]
         self._rows = (n_obs.cumsum() - n_obs)[episode] + step
         self._next_rows = self._rows + has_next
-        self._terminated = (step + 1 == lengths[episode]) & (ends[episode] == "terminated")
 
-        self.actions = fitted.actions[kept]
-        self.transition_indices = np.flatnonzero(has_next | self._terminated)
+        #: For each kept step, its index in its episode, that episode's length, and whether it terminates the episode
+        self.step_indices, self.episode_lengths = step, lengths[episode]
+        self.terminated = (step + 1 == lengths[episode]) & (ends[episode] == "terminated")
+        self.actions = converted.actions[kept]
+        self.transition_indices = np.flatnonzero(has_next | self.terminated)
         self.n_steps = int(lengths.sum())
         self.n_terminations = int((ends == "terminated").sum())
         self.n_unknown_ends = int((ends == "unknown").sum())
@@ -78,13 +83,24 @@ class ExpertBuffer:
     def __len__(self) -> int:
         return len(self.actions)
 
+    @cached_property
+    def episode_digests(self) -> list[str]:
+        """A hash of each episode's observations and actions, whatever its file, format, stacking or normalisation."""
+        return self._converted.episode_digests()
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all the episodes in their order, with how they end. ``subsample`` does not change it."""
+        ends = (end for _, _, end in self._converted.episodes)
+        return hashlib.sha256(" ".join([*self.episode_digests, *ends]).encode()).hexdigest()
+
     def observations(self, indices: ArrayLike | slice) -> Observations:
         """
         A batch of observations, exactly as the env would give them now.
 
         :param indices: Which of the kept steps
         """
-        return self._fitted.observations(self._rows[indices])  # type: ignore[index]
+        return self._converted.observations(self._rows[indices])  # type: ignore[index]
 
     def transitions(self, indices: ArrayLike | slice) -> tuple[Observations, np.ndarray]:
         """
@@ -93,7 +109,7 @@ class ExpertBuffer:
         :param indices: Entries of ``transition_indices``. A termination whose final observation was not recorded
             repeats the step's own, which no value target reads.
         """
-        return self._fitted.observations(self._next_rows[indices]), self._terminated[indices]  # type: ignore[index]
+        return self._converted.observations(self._next_rows[indices]), self.terminated[indices]  # type: ignore[index]
 
     @property
     def end_rates(self) -> tuple[float, float]:

@@ -35,22 +35,22 @@ def bundled_scores(env_id: str) -> list[float]:
     return [game["score"] for game in read_tape(env_id)[1]]
 
 
-def load_bundled(env_id: str, n_demos: int | None = None) -> Demonstrations:
+def load_bundled(env_id: str, n_demos: int | None = None, skip: int = 0) -> Demonstrations:
     """
     Replay the bundled demonstrations of an env. An Atari game is one demonstration, and each life an episode.
 
     :param env_id: A Gymnasium id. Any id of an Atari game gets that game's demonstrations.
     :param n_demos: How many to replay; by default all
+    :param skip: How many to pass over first, such as those that a model trains on
     """
     header, games = read_tape(env_id)
     if n_demos is not None:
         check_count("n_demos", n_demos)
-        if n_demos > len(games):
-            raise ValueError(
-                f"n_demos={n_demos}, but only {len(games)} demonstrations of {env_id} are bundled. {_OWN_DATA}"
-            )
+    if check_count("skip", skip, low=0) + (n_demos or 1) > len(games):
+        asked = f"n_demos={n_demos}" + (f" after the first {skip}" if skip else "")
+        raise ValueError(f"{asked}, but only {len(games)} demonstrations of {env_id} are bundled. {_OWN_DATA}")
     # load() moves the frames into one array, which ExpertBuffer then shares.
-    return Demonstrations.load(Demonstrations(_replay(header, game) for game in games[:n_demos]))
+    return Demonstrations.load(Demonstrations(_replay(header, game) for game in games[skip:][:n_demos]))
 
 
 def read_tape(env_id: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:

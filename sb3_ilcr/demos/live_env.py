@@ -1,4 +1,4 @@
-"""Finding out what a live env is, and what its VecEnv wrappers do to observations."""
+"""Finding out what a live env is, and what its wrappers do to observations."""
 
 import re
 from typing import Any
@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env import (
 )
 
 from sb3_ilcr.common.observations import parts, whole
+from sb3_ilcr.demos.conversion.wrappers import Stack, find_wrappers
 from sb3_ilcr.demos.env_info import EnvInfo
 from sb3_ilcr.demos.episodes import Observations
 from sb3_ilcr.demos.frames import join_stacks
@@ -23,7 +24,8 @@ from sb3_ilcr.demos.frames import join_stacks
 
 class Pipeline:
     """
-    The VecEnv wrappers that turn an env's single frames into its observations, in whatever order they come.
+    The wrappers that turn an env's single frames into its observations: an outermost ``FrameStackObservation``,
+    and the VecEnv wrappers in whatever order they come.
 
     :param env: The env as the algorithm holds it
     """
@@ -42,18 +44,35 @@ class Pipeline:
             self._wrappers.insert(0, venv)
             venv = venv.venv
         self.frame_env = venv
-        self.frame_spaces = parts(venv.observation_space)
+        self.gym_space = self.frame_space = venv.observation_space
         self.n_stack = 1 if self._stack is None else self._stack.stacked_obs.n_stack
+        self.gym_wrappers = [] if isinstance(venv, VecEnvWrapper) else find_wrappers(venv, wrapper_names(venv))
+        #: Those of ``gym_wrappers`` that lie under the single frames
+        self.frame_wrappers = self.gym_wrappers
+        self._gym_stack: Stack | None = None
+        if self._stack is None and self.gym_wrappers and isinstance(outermost := self.gym_wrappers[0], Stack):
+            self._gym_stack, self.frame_wrappers = outermost, self.gym_wrappers[1:]
+            self.frame_space, self.n_stack = outermost.inner, outermost.size
+        self.frame_spaces = parts(self.frame_space)
+        self.repeats_first_frame = self._gym_stack is not None and self._gym_stack.padding is None
+
+    @property
+    def n_frames(self) -> int:
+        """How many frames an observation shows, which includes those stacked under a wrapper of unknown effect."""
+        base = self.env.unwrapped
+        if self._gym_stack is None and "FrameStackObservation" in wrapper_names(base):
+            return self.n_stack * base.get_attr("stack_size", indices=0)[0]
+        return self.n_stack
 
     @property
     def normalizes(self) -> bool:
         """Whether a ``VecNormalize`` changes the observations."""
         return any(isinstance(wrapper, VecNormalize) and wrapper.norm_obs for wrapper in self._wrappers)
 
-    def stack_axis(self, key: str) -> int:
-        """The axis of a single frame, 0 or -1, along which frames are stacked."""
+    def stack_axis(self, key: str) -> int | None:
+        """The axis of a single frame, 0 or -1, along which frames are stacked, or None for a new first axis."""
         if self._stack is None:
-            return -1
+            return -1 if self._gym_stack is None else None
         stacker = self._stack.stacked_obs
         first = (stacker.sub_stacked_observations[key] if key else stacker).channels_first
         inner = self._wrappers[: self._wrappers.index(self._stack)]
@@ -66,6 +85,10 @@ class Pipeline:
         :param frames: Arrays of (batch * n_stack, *frame), which this may overwrite
         :param padding: Masks of the frames that lie before their episode's start
         """
+        if (stack := self._gym_stack) is not None:
+            for key, value in (stack.padding or {}).items():
+                frames[key][padding[key]] = value
+            frames = {key: part.reshape(-1, stack.size, *part.shape[1:]) for key, part in frames.items()}
         for wrapper in self._wrappers:
             if wrapper is self._stack:
                 frames = {key: self._stacked(wrapper, key, part, padding[key]) for key, part in frames.items()}
@@ -88,6 +111,20 @@ def _transposed_keys(wrapper: VecEnvWrapper) -> list[str]:
     return wrapper.image_space_keys if isinstance(wrapper.observation_space, gym.spaces.Dict) else [""]
 
 
+def _layers(env: VecEnv) -> str:
+    """The first env as text, such as ``<Monitor<AtariEnv<ALE/Pong-v5>>>``, or nothing if it holds no Gymnasium env."""
+    try:
+        # Asking for the spec would kill a subprocess whose spec holds a lambda.
+        return "".join(text or "" for text in env.unwrapped.env_method("__str__", indices=0) or [])
+    except (AttributeError, NotImplementedError):
+        return ""
+
+
+def wrapper_names(env: VecEnv) -> list[str]:
+    """The class names of an env's Gymnasium wrappers, outermost first, and last that of the env itself."""
+    return re.findall(r"<(\w+)(?=[<, ])", _layers(env))
+
+
 def describe_env(env: VecEnv | gym.Env) -> EnvInfo:
     """
     Describe an env without stepping or resetting it.
@@ -97,10 +134,7 @@ def describe_env(env: VecEnv | gym.Env) -> EnvInfo:
     pipeline = Pipeline(env)
     base = pipeline.env.unwrapped
     info = EnvInfo(None, pipeline.frame_env.observation_space, pipeline.env.action_space)
-    try:
-        # "<Monitor<PongEnv<Pong-v5>>>". Asking for the spec would kill a subprocess whose spec holds a lambda.
-        layers = base.env_method("__str__", indices=0)[0]
-    except (AttributeError, NotImplementedError):
+    if not (layers := _layers(base)):
         return info
     if match := re.search(r"<([^<> ]+)>+$", layers):
         info.env_id = match[1]

@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_ilcr.buffers import ExpertBuffer
 from sb3_ilcr.common.observations import parts
 from sb3_ilcr.demos import Demonstrations, EnvInfo, Episode, Game
-from sb3_ilcr.demos.conversion.to_env import fit_to_env
+from sb3_ilcr.demos.conversion.to_env import convert_to_env
 from sb3_ilcr.demos.episodes import obs_name
 from sb3_ilcr.demos.live_env import describe_env
 
@@ -46,7 +46,7 @@ def check_fit(demos: Demonstrations, env: VecEnv) -> tuple[bool, str]:
     """Whether training in the env would accept the demonstrations, and a sentence that says how or why not."""
     name = describe_env(env).env_id
     try:
-        conversions = fit_to_env(demos, env).conversions
+        conversions = convert_to_env(demos, env).conversions
     except ValueError as error:
         return False, f"Does not fit {name}: {error}"
     return True, f"Fits {name}. Converted: {'; '.join(conversions) or 'nothing'}."

@@ -16,6 +16,7 @@ from stable_baselines3.common.atari_wrappers import AtariWrapper, WarpFrame
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
     SubprocVecEnv,
+    VecEnv,
     VecExtractDictObs,
     VecFrameStack,
     VecMonitor,
@@ -26,6 +27,7 @@ from stable_baselines3.common.vec_env import (
 from sb3_ilcr import Demonstrations, ExpertBuffer
 from sb3_ilcr.common.observations import parts
 from sb3_ilcr.demos import EnvInfo, Episode, Game
+from sb3_ilcr.demos.bundled import bundled_scores, load_bundled
 from sb3_ilcr.demos.live_env import describe_env
 
 gym.register_envs(ale_py)
@@ -176,21 +178,21 @@ def test_normalised_recordings_are_refused():
     assert_equal(ExpertBuffer(own, env).observations(ALL), obs.astype(np.float32))
 
 
-def test_actions_are_fitted_or_refused():
-    def fit(actions, space):
+def test_actions_are_converted_or_refused():
+    def convert(actions, space):
         return ExpertBuffer({"obs": np.zeros((2, 3)), "actions": actions}, RandomEnv(VECTOR, space)).actions.tolist()
 
-    assert fit([2.1, -1], spaces.Box(-2, 2, (1,))) == [[2], [-1]]
-    assert fit([[0, 0, 1], [1, 0, 0]], spaces.Discrete(3)) == [2, 0]
+    assert convert([2.1, -1], spaces.Box(-2, 2, (1,))) == [[2], [-1]]
+    assert convert([[0, 0, 1], [1, 0, 0]], spaces.Discrete(3)) == [2, 0]
     for actions, space in (
-        ([0, 5], spaces.Box(-2, 2, (1,))),
+        ([0, 90], spaces.Box(-2, 2, (1,))),
         ([[0, 0], [2, 0]], spaces.MultiDiscrete([2, 5])),
         ([[0, 0], [0, 2]], spaces.MultiBinary(2)),
     ):
         with pytest.raises(ValueError, match="at step 1, out of range"):
-            fit(actions, space)
+            convert(actions, space)
     with pytest.raises(ValueError, match="not supported"):
-        fit([0, 0], spaces.Tuple([TWO]))
+        convert([0, 0], spaces.Tuple([TWO]))
 
 
 def test_wrappers_that_cannot_be_repeated():
@@ -321,8 +323,92 @@ def test_frames_are_held_once(pong, tmp_path, layout):
     assert buffer.observations([101, 2999])[:, 0, 0].tolist() == [[0, 0, 1, 1], [29] * 4]
 
 
-def test_fitting_leaves_the_recording_unchanged():
+def test_converting_leaves_the_recording_unchanged():
     episodes = play(RandomEnv(GREY, TWO), 3, seed=0)
     original = deepcopy(episodes)
     ExpertBuffer(episodes, vec_env(GREY, stack)).observations(ALL)[:] = 0
     assert_equal(episodes, original)
+
+
+def with_actions(actions, low=-1, high=1):
+    actions = np.reshape(actions, (len(actions), -1))
+    env = RandomEnv(VECTOR, spaces.Box(low, high, actions.shape[1:]))
+    return ExpertBuffer({"obs": np.zeros((len(actions), 3)), "actions": actions}, env)
+
+
+NOISE = np.random.default_rng(0).normal(size=(500, 3))
+
+
+@pytest.mark.parametrize(("actions", "high"), [(2 * np.sin(np.arange(50)), 1), (2 * NOISE, 1), (NOISE, 0.4)])
+def test_a_gaussian_experts_outputs_are_clipped(actions, high):
+    buffer = with_actions(actions, -high, high)
+    np.testing.assert_allclose(buffer.actions.ravel(), actions.clip(-high, high).ravel(), rtol=1e-6)
+    assert f"bounds ({(abs(actions) > high).mean():.1%} of the values)" in buffer.conversions[0]
+    assert_equal(with_actions(100 * actions, -np.inf, np.inf).actions.ravel(), np.float32(100 * actions).ravel())
+
+
+@pytest.mark.parametrize(
+    ("actions", "low", "cause"),
+    [
+        (10 * np.tanh(NOISE), -1, "too far"),
+        (NOISE * [1, 1, 20], -1, "too far"),
+        (NOISE.clip(-2, 2), -1, "another env's bound"),
+        (np.arange(50) % 4, -1, "another env's bound"),
+        (np.tanh(NOISE), 0, "normalised actions"),
+    ],
+)
+def test_actions_in_other_units_are_refused(actions, low, cause):
+    with pytest.raises(ValueError, match=f"out of range.*{cause}"):
+        with_actions(actions, low)
+
+
+@pytest.mark.parametrize(
+    ("recorded", "live"),
+    [
+        (spaces.Discrete(16), spaces.Discrete(64)),
+        (spaces.MultiDiscrete([2, 3]), spaces.MultiDiscrete([2, 4])),
+        (spaces.Box(-1, 1, (3,)), VECTOR),
+        (spaces.Dict(arm=VECTOR, cell=TWO), spaces.Dict(arm=VECTOR, cell=spaces.Discrete(3))),
+    ],
+)
+def test_a_recording_with_another_observation_space_is_refused(recorded, live):
+    episode = play(RandomEnv(recorded, TWO), 1, seed=0)[0]
+    demos = Demonstrations([Game([Episode(episode["obs"], episode["actions"])], env=EnvInfo(None, recorded, TWO))])
+    for env in (RandomEnv(live, TWO), gym.wrappers.FlattenObservation(RandomEnv(live, TWO))):
+        with pytest.raises(ValueError, match="was recorded in the space"):
+            ExpertBuffer(demos, env)
+        assert len(ExpertBuffer(demos.without_env(), env)) == len(demos)
+
+
+def test_each_kept_step_knows_its_place():
+    flags = {"terminations": [0, 0, 1, 0, 0], "truncations": [0, 0, 0, 0, 1]}
+    buffer = ExpertBuffer({"obs": np.zeros((5, 3)), "actions": [0] * 5, **flags}, vec_env(VECTOR), subsample=2)
+    assert_equal((buffer.step_indices, buffer.episode_lengths, buffer.terminated), ([0, 2, 0], [3, 3, 2], [0, 1, 0]))
+
+
+def test_digests_follow_the_content_alone():
+    env = vec_env(VECTOR, VecNormalize, stack)
+    episodes, _, _ = watch(env)
+    buffer = ExpertBuffer(episodes, env)
+    doubles = [episode | {"obs": episode["obs"].astype(np.float64)} for episode in episodes]
+    assert ExpertBuffer(flat(doubles), vec_env(VECTOR), subsample=2).digest == buffer.digest
+    assert ExpertBuffer(episodes[3:], env).episode_digests == buffer.episode_digests[3:]
+    for name in ("obs", "actions"):
+        changed = deepcopy(episodes)
+        changed[1][name][0] = 1 - changed[1][name][0] / (1 if name == "actions" else 2)
+        other = ExpertBuffer(changed, env)
+        assert other.digest != buffer.digest
+        assert [a == b for a, b in zip(other.episode_digests, buffer.episode_digests, strict=True)] == [1, 0, 1, 1, 1]
+
+
+def test_later_bundled_games():
+    assert load_bundled("MountainCar-v0", 2, skip=3).returns == bundled_scores("MountainCar-v0")[3:5]
+    with pytest.raises(ValueError, match="after the first 19, but only 20"):
+        load_bundled("MountainCar-v0", 2, skip=19)
+
+
+@pytest.mark.parametrize("answer", [None, [], [None]])
+def test_spaces_are_enough(answer):
+    methods = dict.fromkeys(VecEnv.__abstractmethods__, lambda *args, **kwargs: answer)
+    env = type("Spaces", (VecEnv,), methods | {"get_attr": lambda *args: [None]})(1, VECTOR, TWO)
+    assert ExpertBuffer({"obs": np.ones((2, 3)), "actions": [0, 1]}, env).observations([1]).tolist() == [[1, 1, 1]]

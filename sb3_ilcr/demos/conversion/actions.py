@@ -1,54 +1,21 @@
-"""Fitting recorded actions to an env's action space."""
-
-from collections.abc import Callable
+"""Converting recorded actions to an env's action space."""
 
 import numpy as np
 from gymnasium import spaces
 
+from sb3_ilcr.demos.conversion.spaces import Note, as_members, reshaped, same_range, whole_number_range
 from sb3_ilcr.demos.env_info import EnvInfo
 from sb3_ilcr.demos.episodes import Episode, first_step
 
-Note = Callable[[str], None]
-
-# Continuous actions this share of the range past a bound are clipped. Any further, and their scale is in doubt.
-ACTION_MARGIN = 0.1
-
-
-def whole_number_range(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and highest values of a Discrete, MultiDiscrete or MultiBinary space."""
-    if isinstance(space, spaces.Discrete):
-        return np.asarray(space.start), np.asarray(space.start + space.n - 1)
-    if isinstance(space, spaces.MultiDiscrete):
-        return space.start, space.start + space.nvec - 1
-    if isinstance(space, spaces.MultiBinary):
-        return np.asarray(0), np.asarray(1)
-    raise ValueError(
-        f"The space {space} is not supported. Wrap the env so that it uses Box, Discrete, MultiDiscrete or "
-        "MultiBinary, or for observations a flat Dict of these."
-    )
+# How far past a bound continuous actions may lie, in widths of the env's range. A Gaussian policy's outputs thin out
+# within a few widths, while degrees or percentages lie dozens away.
+ROUNDING_EXCESS, TYPICAL_EXCESS, LARGEST_EXCESS = 0.1, 1.5, 15
+# Unclipped outputs hardly ever repeat their extreme value.
+SATURATED_SHARE = 0.02
 
 
-def as_members(values: np.ndarray, space: spaces.Space, name: str, where: str) -> np.ndarray:
-    """Check that values of the right shape belong to a space of whole numbers, and give them its dtype."""
-    low, high = whole_number_range(space)
-    if (wrong := (values < low) | (values > high) | (values % 1 != 0)).any():
-        step = first_step(wrong)
-        raise ValueError(
-            f"{where}: {name} is {values[step]} at step {step}, out of range for the env's {space}. "
-            f"Use whole numbers from {low} to {high}, and check that the data comes from this env."
-        )
-    return values.astype(space.dtype, copy=False)
-
-
-def reshaped(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
-    """Give each row ``shape``, if that only adds or drops axes of length 1."""
-    if [n for n in values.shape[1:] if n != 1] != [n for n in shape if n != 1]:
-        return None
-    return values.reshape(len(values), *shape)
-
-
-def fit_actions(episode: Episode, recorded: EnvInfo, env: EnvInfo, note: Note) -> np.ndarray:
-    """Return an episode's actions in the env's numbering, shape and dtype."""
+def convert_actions(episode: Episode, recorded: EnvInfo, env: EnvInfo, note: Note) -> np.ndarray:
+    """Return an episode's actions in the env's numbering and shape. Continuous ones are not yet clipped."""
     space, where = env.action_space, episode.source
     assert space is not None
     if not isinstance(space, spaces.Box):
@@ -67,34 +34,55 @@ def fit_actions(episode: Episode, recorded: EnvInfo, env: EnvInfo, note: Note) -
             )
         note("renumbered the actions for the env's action set")
         return renumbered
-    if recorded.action_space is not None and not _same_actions(recorded.action_space, space):
+    known = recorded.action_space
+    if known is not None and not (known.shape == space.shape and same_range(known, space)):
         raise ValueError(
-            f"{where}: recorded with the action space {recorded.action_space}, but the env has {space}. "
+            f"{where}: recorded with the action space {known}, but the env has {space}. "
             "Make the env with the recording's action space and action wrappers."
         )
     actions = _shaped(episode, space, note)
-    if not isinstance(space, spaces.Box):
-        return as_members(actions, space, "actions", where)
-    span = space.high.astype(np.float64) - space.low
-    margin = ACTION_MARGIN * np.where(np.isfinite(span), span, 0)
-    if (wrong := (actions < space.low - margin) | (actions > space.high + margin)).any():
-        step = first_step(wrong)
-        raise ValueError(
-            f"{where}: actions is {actions[step]} at step {step}, out of range for the env's {space}. If these are a "
-            "policy's unclipped outputs, np.clip them to the bounds; if they are on another scale, rescale them."
-        )
+    return actions if isinstance(space, spaces.Box) else as_members(actions, space, "actions", where)
+
+
+def clip_actions(actions: np.ndarray, space: spaces.Box, note: Note) -> np.ndarray:
+    """Clip continuous actions as the env does, and give them its dtype."""
     clipped = np.clip(actions, space.low, space.high)
-    if not np.allclose(clipped, actions):
-        note("clipped actions to the env's bounds")
+    if (changed := ~np.isclose(clipped, actions)).any():
+        note(f"clipped actions to the env's bounds ({changed.mean():.1%} of the values)")
     return clipped.astype(space.dtype, copy=False)
 
 
-def _same_actions(recorded: spaces.Space, space: spaces.Space) -> bool:
-    if type(recorded) is not type(space) or recorded.shape != space.shape:
-        return False
-    if isinstance(recorded, spaces.Box) and isinstance(space, spaces.Box):
-        return np.allclose(recorded.low, space.low) and np.allclose(recorded.high, space.high)
-    return np.array_equal(whole_number_range(recorded), whole_number_range(space))
+def check_units(episodes: list[tuple[str, np.ndarray]], space: spaces.Box) -> None:
+    """
+    Refuse continuous actions that leave the env's bounds in a way that a policy's unclipped outputs do not.
+
+    :param episodes: The source and the actions of each episode
+    """
+    actions = np.concatenate([values for _, values in episodes], dtype=np.float64)
+    span = space.high.astype(np.float64) - space.low
+    excess = abs(actions - actions.clip(space.low, space.high)) / np.where(np.isfinite(span) & (span > 0), span, 1)
+    outside = excess > ROUNDING_EXCESS
+    if not outside.any():
+        return
+    lowest, highest = actions.min(axis=0), actions.max(axis=0)
+    extreme = ((actions == lowest) | (actions == highest)) & outside & (lowest < highest)
+    saturated = extreme & (extreme.sum(axis=0) > max(4, SATURATED_SHARE * len(actions)))
+    if np.median(excess[outside]) > TYPICAL_EXCESS or excess.max() > LARGEST_EXCESS:
+        wrong, cause = excess == excess.max(), "That is too far for a policy's unclipped output"
+    elif saturated.any():
+        wrong, cause = saturated, "They often stop at exactly that value, as if it were another env's bound"
+    elif 0.95 < abs(actions).max() <= 1 and len(actions) >= 100:
+        wrong, cause = outside, "They fill the range from -1 to 1, as normalised actions do"
+    else:
+        return
+    row = step = first_step(wrong)
+    for where, values in episodes:
+        if step < len(values):
+            raise ValueError(
+                f"{where}: actions is {actions[row]} at step {step}, out of range for the env's {space}. {cause}. "
+                "Rescale the actions to the env's units or, if the env did receive these, np.clip them to its bounds."
+            )
+        step -= len(values)
 
 
 def _shaped(episode: Episode, space: spaces.Space, note: Note) -> np.ndarray:

@@ -1,12 +1,13 @@
-"""Fitting recorded observations to an env's single frames."""
+"""Converting recorded observations to an env's single frames."""
 
 import math
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from gymnasium import spaces
 
-from sb3_ilcr.demos.conversion.actions import Note, as_members, reshaped, whole_number_range
+from sb3_ilcr.demos.conversion.spaces import Note, as_members, reshaped, squeezed, whole_number_range
 from sb3_ilcr.demos.episodes import first_step
 from sb3_ilcr.demos.frames import PADDING, split_stacks, stack_table, unstack
 
@@ -15,38 +16,49 @@ ATARI_SCREENS = [(height, 160, 3) for height in (210, 214, 230, 250)]
 OUTLIER_SHARE = 0.05
 
 
+def white_level(space: spaces.Space) -> int | None:
+    """The value of a white pixel, if this is a space of images."""
+    if isinstance(space, spaces.Box) and len(space.shape) in (2, 3) and (space.low == 0).all():
+        if (space.high == 255).all():
+            return 255
+        if (space.high == 1).all() and space.low.dtype.kind == "f":
+            return 1
+    return None
+
+
+def resize_screen(screen: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Make a grey or colour frame of an RGB screen, as ``WarpFrame`` and ``AtariPreprocessing`` do."""
+    height, width, *colour = squeezed(shape)
+    screen = np.ascontiguousarray(screen)
+    pixels = screen if colour else cv2.cvtColor(screen, cv2.COLOR_RGB2GRAY)
+    return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA).reshape(shape)
+
+
 @dataclass
-class FrameFitter:
+class FrameConverter:
     """
-    Fits one array of observations: all of them, or one entry of a Dict.
+    Converts one array of observations: all of them, or one entry of a Dict.
 
     :param name: Its name in messages
     :param space: The space of the env's single frames
     :param n_stack: How many frames the env stacks
-    :param axis: The axis of a frame along which it does, 0 or -1
-    :param warps: Whether the env's frames come from ``WarpFrame``
+    :param axis: The axis of a frame along which it does, 0 or -1, or None for a new first axis
+    :param resizes: Whether the env's frames are resized Atari screens
     :param note: Called with each conversion
     """
 
     name: str
     space: spaces.Space
     n_stack: int
-    axis: int
-    warps: bool
+    axis: int | None
+    resizes: bool
     note: Note
 
     def __post_init__(self) -> None:
         if not isinstance(self.space, spaces.Box):
             whole_number_range(self.space)
         self.shape: tuple[int, ...] = self.space.shape or ()
-        # The value of a white pixel, if these are images
-        self.white: float | None = None
-        space = self.space
-        if isinstance(space, spaces.Box) and len(self.shape) in (2, 3) and (space.low == 0).all():
-            if (space.high == 255).all():
-                self.white = 255
-            elif (space.high == 1).all() and space.low.dtype.kind == "f":
-                self.white = 1
+        self.white = white_level(self.space)
 
     def __call__(self, obs: np.ndarray, where: str, same_space: bool) -> tuple[np.ndarray, np.ndarray]:
         """
@@ -55,7 +67,7 @@ class FrameFitter:
         :param same_space: Whether the recording's env had this very space. Then its values are right as they are,
             even where the env disregards its own bounds.
         """
-        if self.warps and (screens := self._as_screens(obs)) is not None:
+        if self.resizes and (screens := self._as_screens(obs)) is not None:
             obs = self._warp(self._pixels(screens, 255, where).astype(np.uint8, copy=False))
         if (frames := self._arranged(obs, self.shape)) is None:
             frames, table = self._unstacked(self._as_stacks(obs, where))
@@ -83,6 +95,8 @@ class FrameFitter:
         history = frames[: self.n_stack - 1]
         if (history == frames[self.n_stack - 1]).all():
             n_padding = len(history)
+        elif self.axis is None:
+            n_padding = 0 if history.any() else len(history)
         else:
             n_padding = int(np.cumprod(~history.reshape(len(history), -1).any(axis=1)).sum())
         return frames[n_padding:], np.maximum(table - n_padding, PADDING)
@@ -105,7 +119,11 @@ class FrameFitter:
 
     def _as_stacks(self, obs: np.ndarray, where: str) -> np.ndarray:
         wanted = str(self.shape)
-        if self.n_stack > 1:
+        if self.axis is None:
+            wanted += f", or {(self.n_stack, *self.shape)} when stacked"
+            if (stacks := self._arranged(obs, (self.n_stack, *self.shape))) is not None:
+                return stacks
+        elif self.n_stack > 1:
             shape = list(self.shape)
             shape[self.axis] *= self.n_stack
             wanted += f", or {tuple(shape)} when stacked"
@@ -123,15 +141,11 @@ class FrameFitter:
         return next((screens for shape in ATARI_SCREENS if (screens := self._arranged(obs, shape)) is not None), None)
 
     def _warp(self, screens: np.ndarray) -> np.ndarray:
-        import gymnasium as gym
-        from stable_baselines3.common.atari_wrappers import WarpFrame
-
-        screen_env: gym.Env = gym.Env()
-        screen_env.observation_space = spaces.Box(0, 255, screens.shape[1:], np.uint8)
-        height, width = (n for n in self.shape if n != 1)
-        warp = WarpFrame(screen_env, width=width, height=height)
-        self.note(f"made raw Atari screens grey and {height}x{width}, taking each as one env step")
-        return np.stack([warp.observation(np.ascontiguousarray(screen)) for screen in screens])
+        height, width, *colour = squeezed(self.shape)
+        self.note(
+            f"made raw Atari screens {'' if colour else 'grey and '}{height}x{width}, taking each as one env step"
+        )
+        return np.stack([resize_screen(screen, self.shape) for screen in screens])
 
     def _cast(self, frames: np.ndarray, where: str) -> np.ndarray:
         if frames.dtype == self.space.dtype:
