@@ -2,10 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.utils import LinearSchedule
+
+#: Stands for the default that suits the observations, as None does
+AUTO: Any = None
 
 
 class Pair(NamedTuple):
@@ -47,6 +48,8 @@ ON_POLICY: Defaults = CLONING | {
     "expert_batch_size": Pair(32, 128),
     "buffer_size": Pair(8_192, 8_192),
     "warmup_steps": Pair(10_000, 4_000),
+    # A harsh end teaches survival sooner from images, whose energy says little. On vectors it drowns the energy.
+    "end_coef": Pair(4.0, 1.0),
 }
 
 ILCR: Defaults = ON_POLICY | {
@@ -56,6 +59,17 @@ ILCR: Defaults = ON_POLICY | {
     "contrastive_coef": Pair(0.03, 0.03),
     "consistency_coef": Pair(0.2, 0.0),
     "reward_quantile": Pair(0.15, 0.15),
+}
+
+#: Constructor arguments for the method as the paper gives it
+PAPER_FORM: dict[str, Any] = {
+    "energy_loss": "ratio",
+    "contrastive_loss": "ratio",
+    "consistency_coef": 0,
+    "smooth_reward": False,
+    "reward_quantile": 0.02,
+    "value_ends": False,
+    "policy_kwargs": {"features_extractor_class": NatureCNN, "offset_logits": False},
 }
 
 BC: Defaults = {name: pair for name, pair in CLONING.items() if not name.startswith("pretrain_")} | {
@@ -85,43 +99,3 @@ SQIL: Defaults = CLONING | {
     "train_freq": Pair(32, 32),
     "target_update_interval": Pair(2_000, 1_000),
 }
-
-#: The worst that a termination can be worth, as a reward for ever. A harsher end teaches survival sooner from images,
-#: whose energy says little. On vectors it drowns the energy's guidance.
-LEAST_PULL = Pair(-3.0, -1.0)
-
-#: Defaults that are shared among the envs, so that an update is the same size with 1 env or 8, and their floors
-_PER_ENV = {"n_steps": 16, "train_freq": 1}
-_POSITIVE = {"n_steps", "batch_size", "n_epochs", "expert_batch_size", "buffer_size", "pretrain_batch_size"}
-_SHARES = {"cutout", "motion_dropout", "reward_quantile", "gamma", "gae_lambda"}
-
-
-def fill_defaults(model: BaseAlgorithm, defaults: Defaults) -> int:
-    """
-    Set each of the model's settings that is None to its default, and check the others.
-
-    :return: The default number of env steps
-    """
-    space = model.observation_space
-    entries = space.values() if isinstance(space, spaces.Dict) else [space]
-    floats = not model.policy_kwargs.get("normalize_images", True)
-    images = any(is_image_space(each, normalized_image=floats) for each in entries)
-    values = {name: pair.images if images else pair.vectors for name, pair in defaults.items()}
-    total_timesteps = values.pop("total_timesteps")
-    for name in _PER_ENV.keys() & values.keys():
-        values[name] = max(_PER_ENV[name], values[name] // model.n_envs)
-    for name, default in values.items():
-        value = getattr(model, name)
-        if value is None:
-            setattr(model, name, default)
-        elif isinstance(value, int | float | str):
-            setattr(model, name, _checked(name, value, whole=isinstance(default, int)))
-    return total_timesteps
-
-
-def _checked(name: str, value: Any, whole: bool) -> float:
-    low, high = int(name in _POSITIVE), 1 if name in _SHARES else float("inf")
-    if isinstance(value, str) or not low <= value <= high or (whole and value % 1 != 0):
-        limits = f"from {low} to {high}" if name in _SHARES else f"of at least {low}"
-        raise ValueError(f"{name} must be a {'whole ' * whole}number {limits}, not {value!r}")
-    return int(value) if whole else value

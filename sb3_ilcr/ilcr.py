@@ -12,10 +12,11 @@ from sb3_ilcr import defaults, losses
 from sb3_ilcr.algorithms.on_policy import OnPolicyImitation
 from sb3_ilcr.buffers import ExpertSamples
 from sb3_ilcr.common.batches import cat_obs
+from sb3_ilcr.defaults import AUTO
 from sb3_ilcr.demos import ExpertData
 from sb3_ilcr.policies.target import ContrastiveHead
 from sb3_ilcr.rewards.smoothness import slope_penalty
-from sb3_ilcr.rewards.wrappers import VecEnergyReward, VecImitationReward, energy_threshold
+from sb3_ilcr.rewards.wrappers import VecEnergyReward, VecImitationReward, VecOwnEnergyReward, energy_threshold
 from sb3_ilcr.updates import Loss
 
 _THRESHOLD_SAMPLES = 96
@@ -28,7 +29,7 @@ class ILCR(OnPolicyImitation):
 
     Paper: https://openreview.net/forum?id=QZbL8M5WItR
 
-    A setting left at None takes a default that suits the observations. A weight of 0 switches its loss off.
+    A setting left at ``AUTO`` takes a default that suits the observations. A weight of 0 switches its loss off.
 
     :param policy: The policy model to use (MlpPolicy, CnnPolicy or MultiInputPolicy)
     :param env: The environment to learn in. Its reward is only ever logged.
@@ -49,12 +50,6 @@ class ILCR(OnPolicyImitation):
     """
 
     defaults: ClassVar = defaults.ILCR
-    bc_coef: float
-    energy_coef: float
-    contrastive_coef: float
-    consistency_coef: float
-    smoothness_coef: float
-    reward_quantile: float
 
     def __init__(
         self,
@@ -62,19 +57,24 @@ class ILCR(OnPolicyImitation):
         env: GymEnv | str,
         expert_data: "ExpertData | None" = None,
         *,
-        bc_coef: float | None = None,
-        energy_coef: float | None = None,
-        contrastive_coef: float | None = None,
-        consistency_coef: float | None = None,
-        smoothness_coef: float | None = None,
+        bc_coef: float = AUTO,
+        energy_coef: float = AUTO,
+        contrastive_coef: float = AUTO,
+        consistency_coef: float = AUTO,
+        smoothness_coef: float = AUTO,
         energy_loss: str = "logistic",
         contrastive_loss: str = "matching",
-        reward_quantile: float | None = None,
+        reward_quantile: float = AUTO,
         smooth_reward: bool = True,
         tau: float = 0.01,
         **kwargs: Any,
     ) -> None:
-        self._keep_settings(locals())
+        self.bc_coef = bc_coef
+        self.energy_coef = energy_coef
+        self.contrastive_coef = contrastive_coef
+        self.consistency_coef = consistency_coef
+        self.smoothness_coef = smoothness_coef
+        self.reward_quantile = reward_quantile
         self.energy_loss = energy_loss
         self.contrastive_loss = contrastive_loss
         self.smooth_reward = smooth_reward
@@ -97,7 +97,7 @@ class ILCR(OnPolicyImitation):
         self._update_threshold()
 
     def _make_reward_env(self, env: VecEnv) -> VecImitationReward:
-        return VecEnergyReward(env, self, smooth=self.smooth_reward)
+        return VecOwnEnergyReward(env, self, smooth=self.smooth_reward)
 
     def _prepare_reward(self, reward_env: VecEnergyReward) -> None:
         assert self.energy_threshold is not None
@@ -152,7 +152,6 @@ class ILCR(OnPolicyImitation):
         energies = self.energy(self.expert_buffer.observations(indices))
         self.energy_threshold = energy_threshold(energies, self.reward_quantile)
 
-    @th.no_grad()
     def energy(self, observation: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
         """
         Eq. 5: low in states like the expert's. Compare it with ``energy_threshold``.
@@ -160,10 +159,7 @@ class ILCR(OnPolicyImitation):
         :param observation: One observation or a batch, as ``predict`` takes it
         :return: An energy for each observation, with no batch axis for a single one
         """
-        self.policy.set_training_mode(False)
-        batch, vectorized = self.policy.obs_to_tensor(observation)
-        energies = self.policy.outputs(batch, critic=False).energy.cpu().numpy()
-        return energies if vectorized else energies.squeeze(0)
+        return self.policy.predict_energy(observation)
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer", "contrastive", "contrastive.optimizer"], []

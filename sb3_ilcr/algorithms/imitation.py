@@ -21,11 +21,13 @@ from stable_baselines3.common.vec_env.patch_gym import _patch_env
 from tqdm.auto import trange
 
 from sb3_ilcr import losses
+from sb3_ilcr.algorithms.layout import choose_layout
+from sb3_ilcr.algorithms.settings import fill_defaults
 from sb3_ilcr.algorithms.spaces import check_spaces
 from sb3_ilcr.algorithms.statistics import fit_inputs, seed_vec_normalize
 from sb3_ilcr.buffers import ExpertBuffer, ExpertSamples
 from sb3_ilcr.common.files import atomic_write
-from sb3_ilcr.defaults import Defaults, fill_defaults
+from sb3_ilcr.defaults import AUTO, Defaults
 from sb3_ilcr.demos import ExpertData
 from sb3_ilcr.policies import CnnPolicy, ILCRPolicy, MlpPolicy, MultiInputPolicy
 from sb3_ilcr.policies.augmentation import Augmentation
@@ -41,7 +43,24 @@ class ImitationAlgorithm(BaseAlgorithm):
     """
     A mixin for SB3 algorithms that learn from demonstrations. List it before the SB3 class.
 
-    An attribute that is None when the model is set up takes its value from ``defaults``.
+    A setting left at ``AUTO`` or None takes the value in ``defaults`` that suits the observations.
+
+    :param policy: The policy model to use (MlpPolicy, CnnPolicy or MultiInputPolicy)
+    :param env: The environment to learn in. Its reward is only ever logged.
+    :param expert_data: A path, a list of paths, ``Demonstrations``, a dict of arrays, a list of dicts or "bundled"
+    :param n_demos: Keep only the first so many demonstrations
+    :param subsample: Keep every kth step of each episode
+    :param held_out_data: Other demonstrations, on which agreement is logged and nothing is learned
+    :param pretrain_steps: The gradient steps of behavioural cloning before the first rollout
+    :param pretrain_batch_size: The expert's steps in each of them
+    :param pretrain_learning_rate: Their peak learning rate
+    :param prior_coef: The strength of a penalty on the size of the weights after the features extractor. It is part of
+        the cloning loss, and is divided by the number of the expert's steps.
+    :param crop_padding: The largest random shift of an image, in pixels
+    :param cutout: The side of a randomly blanked square, as a share of the image's
+    :param motion_dropout: The share of frame stacks that are shown without their motion
+    :param noise_std: The noise added to vectors, in standard deviations of the expert's
+    :param kwargs: The arguments of the SB3 class
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -51,22 +70,35 @@ class ImitationAlgorithm(BaseAlgorithm):
     }
     defaults: ClassVar[Defaults]
     max_grad_norm: float
-    pretrain_steps: int
-    pretrain_batch_size: int
-    pretrain_learning_rate: float
-    prior_coef: float
-    crop_padding: int
-    cutout: float
-    motion_dropout: float
-    noise_std: float
 
-    def _keep_settings(self, arguments: dict[str, Any]) -> None:
-        """Keep those of a constructor's arguments that have an entry in ``defaults``."""
-        vars(self).update({name: value for name, value in arguments.items() if name in self.defaults})
-
-    def _keep_data(
-        self, expert_data: "ExpertData | None", n_demos: int | None, subsample: int, held_out_data: "ExpertData | None"
+    def __init__(
+        self,
+        policy: str | type[BasePolicy],
+        env: GymEnv | str,
+        expert_data: "ExpertData | None" = None,
+        *,
+        n_demos: int | None = None,
+        subsample: int = 1,
+        held_out_data: "ExpertData | None" = None,
+        pretrain_steps: int = AUTO,
+        pretrain_batch_size: int = AUTO,
+        pretrain_learning_rate: float = AUTO,
+        prior_coef: float = AUTO,
+        crop_padding: int = AUTO,
+        cutout: float = AUTO,
+        motion_dropout: float = AUTO,
+        noise_std: float = AUTO,
+        **kwargs: Any,
     ) -> None:
+        super().__init__(policy, env, **kwargs)
+        self.pretrain_steps = pretrain_steps
+        self.pretrain_batch_size = pretrain_batch_size
+        self.pretrain_learning_rate = pretrain_learning_rate
+        self.prior_coef = prior_coef
+        self.crop_padding = crop_padding
+        self.cutout = cutout
+        self.motion_dropout = motion_dropout
+        self.noise_std = noise_std
         self.expert_data = expert_data
         self.n_demos = n_demos
         self.subsample = subsample
@@ -74,6 +106,7 @@ class ImitationAlgorithm(BaseAlgorithm):
         self.pretrained = False
         self._expert_buffer: ExpertBuffer | None = None
         self._held_out_buffer: ExpertBuffer | None = None
+        #: Whether the model came from a checkpoint, which holds no demonstrations
         self._restored = False
         #: The defaults that a checkpoint's network was built with, so that it is rebuilt alike after they change
         self._layout: dict[str, Any] = {}
@@ -86,13 +119,19 @@ class ImitationAlgorithm(BaseAlgorithm):
         return BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
 
     def _setup_model(self) -> None:
-        self.default_timesteps = fill_defaults(self, self.defaults)
         self.expert_data, self.held_out_data = _absolute(self.expert_data), _absolute(self.held_out_data)
         self.policy_kwargs = self._layout | self.policy_kwargs
+        if not self._restored:
+            # Bad data is refused at once, yet a checkpoint opens without any.
+            buffer = None if self.env is None or self.expert_data is None else self.expert_buffer
+            self.policy_kwargs = choose_layout(self.observation_space, self.action_space, self.policy_kwargs, buffer)
+        self.default_timesteps = fill_defaults(self, self.defaults)
         super()._setup_model()  # type: ignore[safe-super]
-        # Bad data is refused at once, yet a checkpoint opens without any.
-        if self.env is not None and self.expert_data is not None and not self._restored:
-            self._expert_buffer = self.expert_buffer
+
+    @classmethod
+    def load(cls, path: str | Path | io.BufferedIOBase, *args: Any, **kwargs: Any) -> Any:
+        """Load a checkpoint, as in SB3. Its demonstrations are opened when training needs them."""
+        return super().load(path, *args, _restored=True, **kwargs)
 
     @property
     def cloner(self) -> ILCRPolicy:
@@ -103,11 +142,11 @@ class ImitationAlgorithm(BaseAlgorithm):
     @property
     def augmentation(self) -> Augmentation:
         """The random changes to observations in every loss but the policy gradient's."""
-        return Augmentation(*(getattr(self, name) for name in Augmentation._fields))
+        return Augmentation(self.crop_padding, self.cutout, self.motion_dropout, self.noise_std)
 
     @property
     def expert_buffer(self) -> ExpertBuffer:
-        """The demonstrations, fitted to the env on first use."""
+        """The demonstrations, converted for the env on first use."""
         if self._expert_buffer is None:
             self._expert_buffer = self._open("expert_data", self.n_demos, self.subsample)
         return self._expert_buffer
@@ -226,7 +265,7 @@ class ImitationAlgorithm(BaseAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         in_memory = [name for name in ("expert_data", "held_out_data") if not _is_reference(getattr(self, name))]
-        return [*super()._excluded_save_params(), "_expert_buffer", "_held_out_buffer", *in_memory]
+        return [*super()._excluded_save_params(), "_expert_buffer", "_held_out_buffer", "_restored", *in_memory]
 
     def save(
         self,
@@ -238,14 +277,10 @@ class ImitationAlgorithm(BaseAlgorithm):
         # A user's own policy class may fix these arguments itself.
         if self.policy_class in self.policy_aliases.values():
             self._layout = {name: getattr(self.cloner, name) for name in _LAYOUT if name not in self.policy_kwargs}
-        was_restored, self._restored = self._restored, True
-        try:
-            if not isinstance(path, str | os.PathLike):
-                return super().save(path, exclude, include)
-            with atomic_write(path if Path(path).suffix else f"{path}.zip") as file:
-                super().save(file, exclude, include)  # type: ignore[arg-type]
-        finally:
-            self._restored = was_restored
+        if not isinstance(path, str | os.PathLike):
+            return super().save(path, exclude, include)
+        with atomic_write(path if Path(path).suffix else f"{path}.zip") as file:
+            super().save(file, exclude, include)  # type: ignore[arg-type]
 
 
 def _is_reference(source: Any) -> bool:

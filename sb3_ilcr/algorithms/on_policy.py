@@ -21,6 +21,7 @@ from sb3_ilcr.algorithms.imitation import ImitationAlgorithm
 from sb3_ilcr.buffers import ExpertSamples, LearnerBuffer
 from sb3_ilcr.common.batches import take
 from sb3_ilcr.common.observations import map_obs
+from sb3_ilcr.defaults import AUTO
 from sb3_ilcr.demos import ExpertData
 from sb3_ilcr.policies import ILCRPolicy
 from sb3_ilcr.rewards.ends import VecEpisodeEnds
@@ -42,14 +43,11 @@ class Rollout(NamedTuple):
 
 class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
     """
-    Base class of the on-policy algorithms. A setting left at None takes a default that suits the observations.
+    Base class of the on-policy algorithms. A setting left at ``AUTO`` takes a default that suits the observations.
 
     :param policy: The policy model to use (MlpPolicy, CnnPolicy or MultiInputPolicy)
     :param env: The environment to learn in. Its reward is only ever logged.
     :param expert_data: A path, a list of paths, ``Demonstrations``, a dict of arrays, a list of dicts or "bundled"
-    :param n_demos: Keep only the first so many demonstrations
-    :param subsample: Keep every kth step of each episode
-    :param held_out_data: Other demonstrations, on which agreement is logged and nothing is learned
     :param learning_rate: The learning rate, or a function of the progress remaining (from 1 to 0)
     :param n_steps: The number of steps to run in each env per update
     :param batch_size: The rollout steps in each gradient step
@@ -66,15 +64,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
     :param expert_batch_size: The expert's steps, and as many of the learner's, in each gradient step
     :param buffer_size: The number of the learner's latest steps that are kept as negatives
     :param value_ends: Whether the demonstrations decide what a termination is worth. Otherwise it earns nothing.
-    :param pretrain_steps: The gradient steps of behavioural cloning before the first rollout
-    :param pretrain_batch_size: The expert's steps in each of them
-    :param pretrain_learning_rate: Their peak learning rate
-    :param prior_coef: The strength of a penalty on the size of the weights after the features extractor. It is part of
-        the cloning loss, and is divided by the number of the expert's steps.
-    :param crop_padding: The largest random shift of an image, in pixels
-    :param cutout: The side of a randomly blanked square, as a share of the image's
-    :param motion_dropout: The share of frame stacks that are shown without their motion
-    :param noise_std: The noise added to vectors, in standard deviations of the expert's
+    :param end_coef: How much terminating sooner or later than the expert changes that worth
     :param stats_window_size: The number of episodes that logged means cover
     :param tensorboard_log: The log location for TensorBoard (if None, no logging)
     :param policy_kwargs: Additional arguments for the policy
@@ -82,15 +72,11 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
     :param seed: Seed for the pseudo random generators
     :param device: The device (cpu, cuda, ...), by default a GPU if there is one
     :param _init_setup_model: Whether to build the network now
+    :param kwargs: The arguments of ``ImitationAlgorithm``, for the demonstrations, pre-training and augmentation
     """
 
     defaults: ClassVar = defaults.ON_POLICY
     policy: ILCRPolicy
-    batch_size: int
-    n_epochs: int
-    warmup_steps: int
-    expert_batch_size: int
-    buffer_size: int
 
     def __init__(
         self,
@@ -98,33 +84,23 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         env: GymEnv | str,
         expert_data: "ExpertData | None" = None,
         *,
-        n_demos: int | None = None,
-        subsample: int = 1,
-        held_out_data: "ExpertData | None" = None,
-        learning_rate: float | Schedule | None = None,
-        n_steps: int | None = None,
-        batch_size: int | None = None,
-        n_epochs: int | None = None,
-        gamma: float | None = None,
-        gae_lambda: float | None = None,
+        learning_rate: float | Schedule = AUTO,
+        n_steps: int = AUTO,
+        batch_size: int = AUTO,
+        n_epochs: int = AUTO,
+        gamma: float = AUTO,
+        gae_lambda: float = AUTO,
         clip_range: float | Schedule = 0.2,
         normalize_advantage: bool = True,
-        ent_coef: float | None = None,
-        vf_coef: float | None = None,
+        ent_coef: float = AUTO,
+        vf_coef: float = AUTO,
         max_grad_norm: float = 0.5,
         target_kl: float | None = None,
-        warmup_steps: int | None = None,
-        expert_batch_size: int | None = None,
-        buffer_size: int | None = None,
+        warmup_steps: int = AUTO,
+        expert_batch_size: int = AUTO,
+        buffer_size: int = AUTO,
         value_ends: bool = True,
-        pretrain_steps: int | None = None,
-        pretrain_batch_size: int | None = None,
-        pretrain_learning_rate: float | None = None,
-        prior_coef: float | None = None,
-        crop_padding: int | None = None,
-        cutout: float | None = None,
-        motion_dropout: float | None = None,
-        noise_std: float | None = None,
+        end_coef: float = AUTO,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -132,15 +108,18 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         seed: int | None = None,
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
+        **kwargs: Any,
     ) -> None:
-        # These get their values in _setup_model, once the spaces are known.
-        unresolved: dict[str, Any] = dict.fromkeys(
-            ["learning_rate", "n_steps", "gamma", "gae_lambda", "ent_coef", "vf_coef"]
-        )
         super().__init__(
-            policy,  # type: ignore[arg-type]
+            policy,
             env,
-            **unresolved,
+            expert_data,
+            learning_rate=learning_rate,
+            n_steps=n_steps,
+            gamma=gamma,
+            gae_lambda=gae_lambda,
+            ent_coef=ent_coef,
+            vf_coef=vf_coef,
             max_grad_norm=max_grad_norm,
             use_sde=False,
             sde_sample_freq=-1,
@@ -151,9 +130,14 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
             seed=seed,
             device=device,
             _init_setup_model=False,
+            **kwargs,
         )
-        self._keep_settings(locals())
-        self._keep_data(expert_data, n_demos, subsample, held_out_data)
+        self.batch_size = batch_size
+        self.n_epochs = n_epochs
+        self.warmup_steps = warmup_steps
+        self.expert_batch_size = expert_batch_size
+        self.buffer_size = buffer_size
+        self.end_coef = end_coef
         self.clip_range = clip_range
         self.normalize_advantage = normalize_advantage
         self.target_kl = target_kl
@@ -162,6 +146,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         self._n_lifetime_steps = 0
         self._return_variance: float | None = None
         self._reward_spread = 1.0
+        self._steps_per_end: float | None = None
         self._reward_envs: tuple[VecImitationReward, VecEpisodeEnds] | None = None
         if _init_setup_model:
             self._setup_model()
@@ -207,23 +192,20 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
             reward_env = self._make_reward_env(env)
             reward_env.spread = self._reward_spread
             end_rates = self.expert_buffer.end_rates if self.value_ends else None
-            least_pull = defaults.LEAST_PULL.images if self.policy.has_images else defaults.LEAST_PULL.vectors
-            self._reward_envs = reward_env, VecEpisodeEnds(reward_env, self.gamma, end_rates, least_pull)
+            ends = VecEpisodeEnds(reward_env, self.gamma, end_rates, self.end_coef, self._steps_per_end)
+            self._reward_envs = reward_env, ends
         reward_env, ends = self._reward_envs
         self._prepare_reward(reward_env)
-        ends.gains.clear()
-        with self.policy.reusing_passes():
+        try:
             if not super().collect_rollouts(ends, callback, rollout_buffer, n_rollout_steps):
                 return False
-        self._finish_rollout(reward_env, ends)
+        finally:
+            self.policy.forget()
         self.logger.record("rollout/positive_reward_share", reward_env.n_positive / reward_env.n_scored)
-        self.logger.record("rollout/end_pull", ends.end_pull)
+        self.logger.record("rollout/end_bonus", ends.end_bonus)
         reward_env.update_spread()
-        self._reward_spread = reward_env.spread
+        self._reward_spread, self._steps_per_end = reward_env.spread, ends.steps_per_end
         return True
-
-    def _finish_rollout(self, reward_env: VecImitationReward, ends: VecEpisodeEnds) -> None:
-        """Called once the rollout buffer is full."""
 
     def train(self) -> None:
         """Lines 5 to 7 of Algorithm 1: each gradient step sums the policy gradient's loss and the imitation loss."""
@@ -261,13 +243,9 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
         variance = float(buffer.returns.var()) + 1e-3
         self._return_variance = 0.9 * (self._return_variance or variance) + 0.1 * variance
-
-        return Rollout(*self._rollout_steps(), *map(self._flat, (buffer.log_probs, advantages, buffer.returns)))
-
-    def _rollout_steps(self) -> tuple[PyTorchObs, th.Tensor]:
-        buffer = self.rollout_buffer
         observations = map_obs(self._flat, buffer.observations, self.observation_space)
-        return observations, self._flat(buffer.actions, self.action_space)
+        actions = self._flat(buffer.actions, self.action_space)
+        return Rollout(observations, actions, *map(self._flat, (buffer.log_probs, advantages, buffer.returns)))
 
     def _flat(self, array: np.ndarray, space: spaces.Space | None = None) -> th.Tensor:
         return th.as_tensor(array, device=self.device).view(-1, *getattr(space, "shape", ()))
@@ -306,7 +284,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
 
     def learn(  # type: ignore[override]
         self: SelfOnPolicyImitation,
-        total_timesteps: int | None = None,
+        total_timesteps: int = AUTO,
         callback: MaybeCallback = None,
         log_interval: int = 1,
         tb_log_name: str | None = None,

@@ -3,13 +3,14 @@
 import numpy as np
 from gymnasium import spaces
 
+from sb3_ilcr.common.observations import parts
+
 _SUPPORTED = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 def check_spaces(observation_space: spaces.Space, action_space: spaces.Space) -> None:
     """:raises ValueError: If the policies cannot handle one of the spaces"""
-    entries = observation_space.values() if isinstance(observation_space, spaces.Dict) else [observation_space]
-    for space in entries:
+    for space in parts(observation_space).values():
         if not isinstance(space, _SUPPORTED) or _is_irregular(space):
             raise ValueError(
                 f"Observations in {space} are not supported. Wrap the env in gymnasium.wrappers.FlattenObservation, "

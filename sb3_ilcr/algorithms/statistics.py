@@ -5,7 +5,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_ilcr.buffers import ExpertBuffer
-from sb3_ilcr.common.batches import obs_parts
+from sb3_ilcr.common.observations import parts
 from sb3_ilcr.policies import ILCRPolicy
 
 _SAMPLE_BYTES = 2**27
@@ -15,7 +15,7 @@ _FRESH_STEPS = 1_000
 
 
 def _sample(buffer: ExpertBuffer) -> np.ndarray | dict[str, np.ndarray]:
-    step_bytes = sum(part.nbytes for part in obs_parts(buffer.observations([0])))
+    step_bytes = sum(part.nbytes for part in parts(buffer.observations([0])).values())
     return buffer.observations(buffer.spread(max(2, _SAMPLE_BYTES // step_bytes)))
 
 
@@ -37,9 +37,8 @@ def seed_vec_normalize(normalizer: VecNormalize | None, buffer: ExpertBuffer) ->
         raw = _sample(buffer)
     finally:
         normalizer.norm_obs = True
-    statistics = normalizer.obs_rms if isinstance(normalizer.obs_rms, dict) else {"": normalizer.obs_rms}
-    for key, running in statistics.items():
-        values = raw[key] if isinstance(raw, dict) else raw
+    for key, running in parts(normalizer.obs_rms).items():
+        values = parts(raw)[key]
         if running.count < _FRESH_STEPS:
             # If frames are stacked after they are normalised, the newest is what the statistics describe.
             values = values[(slice(None), *(slice(-size, None) for size in running.mean.shape))]

@@ -9,6 +9,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 
 from sb3_ilcr import defaults
 from sb3_ilcr.algorithms.imitation import ImitationAlgorithm
+from sb3_ilcr.defaults import AUTO
 from sb3_ilcr.demos import ExpertData
 
 
@@ -20,12 +21,10 @@ class BC(ImitationAlgorithm):
     :param learning_rate: The peak of a warm-up and linear decay, or a function of the progress remaining
     :param batch_size: The expert's steps in each gradient step
     :param pretrain_steps: The gradient steps that each call of ``learn`` takes
-
-    The other arguments are those of ``OnPolicyImitation``.
+    :param kwargs: The arguments of ``ImitationAlgorithm``, and SB3's ``policy_kwargs``, ``seed``, ``device`` and so on
     """
 
     defaults: ClassVar = defaults.BC
-    batch_size: int
 
     def __init__(
         self,
@@ -33,24 +32,23 @@ class BC(ImitationAlgorithm):
         env: GymEnv | str,
         expert_data: "ExpertData | None" = None,
         *,
-        n_demos: int | None = None,
-        subsample: int = 1,
-        held_out_data: "ExpertData | None" = None,
-        learning_rate: float | Schedule | None = None,
-        batch_size: int | None = None,
-        pretrain_steps: int | None = None,
+        learning_rate: float | Schedule = AUTO,
+        batch_size: int = AUTO,
+        pretrain_steps: int = AUTO,
         max_grad_norm: float = 0.5,
-        prior_coef: float | None = None,
-        crop_padding: int | None = None,
-        cutout: float | None = None,
-        motion_dropout: float | None = None,
-        noise_std: float | None = None,
         _init_setup_model: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(policy, env, learning_rate=0.0, support_multi_env=True, **kwargs)
-        self._keep_settings(locals())
-        self._keep_data(expert_data, n_demos, subsample, held_out_data)
+        super().__init__(
+            policy,
+            env,
+            expert_data,
+            learning_rate=learning_rate,
+            pretrain_steps=pretrain_steps,
+            support_multi_env=True,
+            **kwargs,
+        )
+        self.batch_size = batch_size
         self.max_grad_norm = max_grad_norm
         if _init_setup_model:
             self._setup_model()
@@ -80,7 +78,7 @@ class BC(ImitationAlgorithm):
 
     def learn(  # type: ignore[override]
         self,
-        total_timesteps: int | None = None,
+        total_timesteps: int = AUTO,
         callback: MaybeCallback = None,
         log_interval: int = 1,
         tb_log_name: str = "BC",

@@ -10,8 +10,8 @@ from sb3_ilcr.rewards.wrappers import VecImitationReward
 
 
 class _VecConstantReward(VecImitationReward):
-    def step_rewards(self, next_obs: Any, infos: list[dict[str, Any]]) -> np.ndarray:
-        return self.rewards(np.ones(self.num_envs))
+    def scores(self, next_obs: Any, infos: list[dict[str, Any]]) -> np.ndarray:
+        return np.ones(self.num_envs)
 
 
 class ConstantReward(ILCR):

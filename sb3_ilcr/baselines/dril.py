@@ -10,15 +10,16 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from sb3_ilcr import defaults
-from sb3_ilcr.baselines.action_reward import ActionRewardImitation
+from sb3_ilcr.algorithms.on_policy import OnPolicyImitation
 from sb3_ilcr.buffers import ExpertSamples
+from sb3_ilcr.defaults import AUTO
 from sb3_ilcr.demos import ExpertData
 from sb3_ilcr.policies import ILCRPolicy
-from sb3_ilcr.rewards.wrappers import THRESHOLD_SAMPLES, VecImitationReward, energy_threshold
+from sb3_ilcr.rewards.wrappers import THRESHOLD_SAMPLES, VecActionReward, energy_threshold
 from sb3_ilcr.updates import Loss
 
 
-class DRIL(ActionRewardImitation):
+class DRIL(OnPolicyImitation):
     """
     DRIL (Brantley et al., 2020): +1 where an ensemble of clones agrees about the chosen action and -1 elsewhere,
     while the policy goes on cloning.
@@ -31,10 +32,6 @@ class DRIL(ActionRewardImitation):
     """
 
     defaults: ClassVar = defaults.DRIL
-    n_members: int
-    ensemble_steps: int
-    bc_coef: float
-    reward_quantile: float
 
     def __init__(
         self,
@@ -42,13 +39,16 @@ class DRIL(ActionRewardImitation):
         env: GymEnv | str,
         expert_data: "ExpertData | None" = None,
         *,
-        n_members: int | None = None,
-        ensemble_steps: int | None = None,
-        bc_coef: float | None = None,
-        reward_quantile: float | None = None,
+        n_members: int = AUTO,
+        ensemble_steps: int = AUTO,
+        bc_coef: float = AUTO,
+        reward_quantile: float = AUTO,
         **kwargs: Any,
     ) -> None:
-        self._keep_settings(locals())
+        self.n_members = n_members
+        self.ensemble_steps = ensemble_steps
+        self.bc_coef = bc_coef
+        self.reward_quantile = reward_quantile
         self.disagreement_threshold = 0.0
         super().__init__(policy, env, expert_data, **kwargs)
 
@@ -67,7 +67,8 @@ class DRIL(ActionRewardImitation):
             bootstrap = np.random.randint(len(buffer), size=len(buffer))
             self._clone(member, member.optimizer, self.ensemble_steps, progress_bar, bootstrap)
         super()._pretrain(progress_bar)
-        variances = -self._scores(*buffer.batch(buffer.spread(THRESHOLD_SAMPLES)))
+        with th.no_grad():
+            variances = -self.score(*buffer.batch(buffer.spread(THRESHOLD_SAMPLES))).cpu().numpy()
         self.disagreement_threshold = energy_threshold(variances, self.reward_quantile)
 
     def score(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
@@ -76,10 +77,12 @@ class DRIL(ActionRewardImitation):
         probabilities = [member.get_distribution(obs).log_probs.gather(2, chosen).exp() for member in self.ensemble]
         return -th.stack(probabilities).var(0).mean((1, 2))
 
-    def _make_reward_env(self, env: VecEnv) -> VecImitationReward:
-        reward_env = VecImitationReward(env)
+    def _make_reward_env(self, env: VecEnv) -> VecActionReward:
+        return VecActionReward(env, self.score, self.device)
+
+    def _prepare_reward(self, reward_env: VecActionReward) -> None:
+        reward_env.last_obs = self._last_obs
         reward_env.score_threshold = -self.disagreement_threshold
-        return reward_env
 
     def imitation_loss(self, expert: ExpertSamples) -> Loss:
         """The cloning loss."""

@@ -10,14 +10,15 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from sb3_ilcr import defaults, losses
-from sb3_ilcr.baselines.action_reward import ActionRewardImitation
+from sb3_ilcr.algorithms.on_policy import OnPolicyImitation
 from sb3_ilcr.buffers import ExpertSamples
 from sb3_ilcr.common.batches import cat_obs
+from sb3_ilcr.defaults import AUTO
 from sb3_ilcr.demos import ExpertData
 from sb3_ilcr.policies import ILCRPolicy
 from sb3_ilcr.policies.augmentation import Augmentation
 from sb3_ilcr.rewards.smoothness import slope_penalty
-from sb3_ilcr.rewards.wrappers import VecImitationReward
+from sb3_ilcr.rewards.wrappers import VecActionReward
 from sb3_ilcr.updates import Loss
 
 
@@ -50,7 +51,7 @@ class Discriminator(nn.Module):
         return self.head(th.cat([features, code], dim=1)).flatten()
 
 
-class GAIL(ActionRewardImitation):
+class GAIL(OnPolicyImitation):
     """
     GAIL (Ho and Ermon, 2016) with PPO, cloned weights to start from, and ILCR's treatment of episode ends.
 
@@ -63,8 +64,6 @@ class GAIL(ActionRewardImitation):
     """
 
     defaults: ClassVar = defaults.GAIL
-    discriminator_ent_coef: float
-    smoothness_coef: float
 
     def __init__(
         self,
@@ -72,11 +71,12 @@ class GAIL(ActionRewardImitation):
         env: GymEnv | str,
         expert_data: "ExpertData | None" = None,
         *,
-        discriminator_ent_coef: float | None = None,
-        smoothness_coef: float | None = None,
+        discriminator_ent_coef: float = AUTO,
+        smoothness_coef: float = AUTO,
         **kwargs: Any,
     ) -> None:
-        self._keep_settings(locals())
+        self.discriminator_ent_coef = discriminator_ent_coef
+        self.smoothness_coef = smoothness_coef
         super().__init__(policy, env, expert_data, **kwargs)
 
     def _setup_model(self) -> None:
@@ -91,11 +91,11 @@ class GAIL(ActionRewardImitation):
         # Features that explain the expert's actions are a better start than random ones.
         self.discriminator.encoder.features_extractor.load_state_dict(self.policy.features_extractor.state_dict())
 
-    def _make_reward_env(self, env: VecEnv) -> VecImitationReward:
-        return VecImitationReward(env, smooth=True)
+    def _make_reward_env(self, env: VecEnv) -> VecActionReward:
+        return VecActionReward(env, self.discriminator, self.device, smooth=True)
 
-    def score(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
-        return self.discriminator(obs, actions)
+    def _prepare_reward(self, reward_env: VecActionReward) -> None:
+        reward_env.last_obs = self._last_obs
 
     def imitation_loss(self, expert: ExpertSamples) -> Loss:
         """The discriminator's loss. It shares no weight with the policy."""

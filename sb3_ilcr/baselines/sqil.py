@@ -16,7 +16,8 @@ from torch.nn import functional as F
 from sb3_ilcr import defaults, policies
 from sb3_ilcr.algorithms.imitation import ImitationAlgorithm
 from sb3_ilcr.common.batches import cat_obs
-from sb3_ilcr.common.observations import map_obs
+from sb3_ilcr.common.observations import check_finite, map_obs
+from sb3_ilcr.defaults import AUTO
 from sb3_ilcr.demos import ExpertData
 from sb3_ilcr.policies import ILCRPolicy
 from sb3_ilcr.policies.augmentation import Augmentation
@@ -73,6 +74,10 @@ class SQILPolicy(DQNPolicy):
         )
         return SoftQNetwork(network)
 
+    def obs_to_tensor(self, observation: np.ndarray | dict[str, np.ndarray]) -> tuple[PyTorchObs, bool]:
+        check_finite(observation)
+        return super().obs_to_tensor(observation)
+
     def _get_constructor_parameters(self) -> dict[str, Any]:
         arguments = {"observation_space": self.observation_space, "action_space": self.action_space}
         return {**arguments, "lr_schedule": self._dummy_schedule, **self.network_kwargs}
@@ -96,9 +101,7 @@ class SQIL(ImitationAlgorithm, DQN):
     half the learner's, with none. It takes Discrete actions only.
 
     :param expert_reward: The reward of the expert's steps. The softmax's temperature is 1.
-    :param kwargs: The other arguments of SB3's ``DQN``
-
-    The named arguments are those of ``OnPolicyImitation`` and of ``DQN``.
+    :param kwargs: The arguments of ``ImitationAlgorithm`` and of SB3's ``DQN``, which also describes the named ones
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -107,7 +110,6 @@ class SQIL(ImitationAlgorithm, DQN):
         "MultiInputPolicy": SQILMultiInputPolicy,
     }
     defaults: ClassVar = defaults.SQIL
-    expert_reward: float
 
     def __init__(
         self,
@@ -115,24 +117,13 @@ class SQIL(ImitationAlgorithm, DQN):
         env: GymEnv | str,
         expert_data: "ExpertData | None" = None,
         *,
-        n_demos: int | None = None,
-        subsample: int = 1,
-        held_out_data: "ExpertData | None" = None,
-        expert_reward: float | None = None,
-        learning_rate: float | Schedule | None = None,
-        buffer_size: int | None = None,
-        batch_size: int | None = None,
-        gamma: float | None = None,
-        train_freq: int | tuple[int, str] | None = None,
-        target_update_interval: int | None = None,
-        pretrain_steps: int | None = None,
-        pretrain_batch_size: int | None = None,
-        pretrain_learning_rate: float | None = None,
-        prior_coef: float | None = None,
-        crop_padding: int | None = None,
-        cutout: float | None = None,
-        motion_dropout: float | None = None,
-        noise_std: float | None = None,
+        expert_reward: float = AUTO,
+        learning_rate: float | Schedule = AUTO,
+        buffer_size: int = AUTO,
+        batch_size: int = AUTO,
+        gamma: float = AUTO,
+        train_freq: int | tuple[int, str] = AUTO,
+        target_update_interval: int = AUTO,
         _init_setup_model: bool = True,
         **kwargs: Any,
     ) -> None:
@@ -142,9 +133,20 @@ class SQIL(ImitationAlgorithm, DQN):
                 "gymnasium.wrappers.DiscretizeAction or TransformAction."
             )
         kwargs = {"exploration_initial_eps": 0.0, "exploration_final_eps": 0.0, **kwargs}
-        super().__init__(policy, env, _init_setup_model=False, **kwargs)
-        self._keep_settings(locals())
-        self._keep_data(expert_data, n_demos, subsample, held_out_data)
+        super().__init__(
+            policy,
+            env,
+            expert_data,
+            learning_rate=learning_rate,
+            buffer_size=buffer_size,
+            batch_size=batch_size,
+            gamma=gamma,
+            train_freq=train_freq,
+            target_update_interval=target_update_interval,
+            _init_setup_model=False,
+            **kwargs,
+        )
+        self.expert_reward = expert_reward
         if _init_setup_model:
             self._setup_model()
 
@@ -195,7 +197,7 @@ class SQIL(ImitationAlgorithm, DQN):
 
     def learn(  # type: ignore[override]
         self,
-        total_timesteps: int | None = None,
+        total_timesteps: int = AUTO,
         callback: MaybeCallback = None,
         log_interval: int = 4,
         tb_log_name: str = "SQIL",

@@ -1,11 +1,11 @@
-"""Treating a batch of Dict observations like a single tensor."""
+"""Joining, indexing and splitting batches of tensors, Dict observations included."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch as th
 
-from sb3_ilcr.common.observations import map_obs
+from sb3_ilcr.common.observations import batch_length, map_obs
 
 #: Larger batches are split for inference, which bounds memory and keeps the work in the CPU's cache
 CHUNK = 256
@@ -16,14 +16,10 @@ def cat_obs(*batches: Any) -> Any:
     return map_obs(lambda *parts: th.cat(parts), *batches)
 
 
-def obs_parts(batch: Any) -> list[Any]:
-    """The entries of a dict, or the batch itself as the only one."""
-    return list(batch.values()) if isinstance(batch, dict) else [batch]
-
-
-def chunks(batch: Any) -> Iterator[Any]:
-    """Split a batch into parts of at most ``CHUNK``."""
-    return (take(batch, slice(start, start + CHUNK)) for start in range(0, len(obs_parts(batch)[0]), CHUNK))
+def in_chunks(function: Callable[[Any], Any], batch: Any) -> list[th.Tensor]:
+    """Call ``function``, which returns a tuple of tensors, on at most ``CHUNK`` rows at a time, and join each."""
+    results = [function(take(batch, slice(start, start + CHUNK))) for start in range(0, batch_length(batch), CHUNK)]
+    return [th.cat(each) for each in zip(*results, strict=True)]
 
 
 def take(batch: Any, indices: th.Tensor | slice) -> Any:

@@ -1,8 +1,12 @@
-"""Refusing a setting that is out of range, by its name."""
+"""Refusing numbers that are out of range."""
 
 from math import inf
 from numbers import Real
 from typing import Any
+
+
+class NotFiniteError(FloatingPointError, ValueError):
+    """An observation, reward, loss or action is NaN or infinite. As a ``ValueError``, it makes RL Zoo prune a trial."""
 
 
 def check_number(name: str, value: Any, low: float = 0, high: float = inf, whole: bool = False) -> Any:

@@ -1,8 +1,6 @@
 """Actor-critic policies in which one pass gives the latent, the raw logits, the energy and the value."""
 
-import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,7 +14,9 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_ilcr import losses
-from sb3_ilcr.common.batches import CHUNK, chunks, obs_parts
+from sb3_ilcr.common.batches import CHUNK, in_chunks
+from sb3_ilcr.common.checks import NotFiniteError
+from sb3_ilcr.common.observations import batch_length, check_finite, parts, whole
 from sb3_ilcr.networks import PooledCNN, PooledCombinedExtractor
 from sb3_ilcr.policies.augmentation import Augmentation
 from sb3_ilcr.policies.distributions import ActionClasses, FactoredCategorical
@@ -63,7 +63,9 @@ def has_bfloat16(device: th.device) -> bool:
     """Whether the device computes in bfloat16 natively. Emulating it is slower than float32."""
     if device.type == "cuda":
         return th.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and th.cpu._is_avx512_bf16_supported()
+    # Older releases of PyTorch cannot tell, and compute in float32.
+    capabilities = getattr(th.cpu, "get_capabilities", dict)()
+    return device.type == "cpu" and capabilities.get("avx512_bf16", False)
 
 
 class ILCRPolicy(ActorCriticPolicy):
@@ -124,12 +126,11 @@ class ILCRPolicy(ActorCriticPolicy):
             }
         if kwargs.get("optimizer_class", th.optim.Adam) is th.optim.Adam:
             kwargs["optimizer_kwargs"] = {"eps": 1e-5, "fused": True, **(kwargs.get("optimizer_kwargs") or {})}
-        self._reusing = False
-        self._last_pass: tuple[PyTorchObs, Outputs] | None = None
+        self._kept_pass: tuple[PyTorchObs, Outputs] | None = None
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
     def _build(self, lr_schedule: Schedule) -> None:
-        self.inputs = nn.ModuleList(map(self._make_input, self._spaces().values()))
+        self.inputs = nn.ModuleList(map(self._make_input, parts(self.observation_space).values()))
         self.has_images = any(isinstance(each, ImageInput) for each in self.inputs)
         self.classes = ActionClasses(self.action_space, self.n_bins)
         self.action_dist = FactoredCategorical(self.classes)
@@ -147,10 +148,6 @@ class ILCRPolicy(ActorCriticPolicy):
                 self.init_weights(module, gain=0.01 if module in heads else np.sqrt(2))
         self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
 
-    def _spaces(self) -> dict[str, spaces.Space]:
-        space = self.observation_space
-        return dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
-
     def _make_input(self, space: spaces.Space) -> Input:
         if not isinstance(space, spaces.Box):
             return Input(space)
@@ -159,19 +156,22 @@ class ILCRPolicy(ActorCriticPolicy):
         return VectorInput(space, standardize=self.fit_inputs)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        own = list(inspect.signature(ILCRPolicy).parameters)[3:-1]
         return super()._get_constructor_parameters() | {
-            name: getattr(self, name) for name in [*own, "share_features_extractor"]
+            "n_bins": self.n_bins,
+            "offset_logits": self.offset_logits,
+            "fit_inputs": self.fit_inputs,
+            "hide_slow_pixels": self.hide_slow_pixels,
+            "use_bfloat16": self.use_bfloat16,
+            "share_features_extractor": self.share_features_extractor,
         }
 
     def entries(self, obs: PyTorchObs) -> list[th.Tensor]:
         """The parts of a batch, in the order of ``self.inputs``."""
-        return [obs[key] for key in self._spaces()] if isinstance(obs, dict) else [obs]
+        return [obs[key] for key in parts(self.observation_space)] if isinstance(obs, dict) else [obs]
 
     def from_entries(self, entries: list[th.Tensor]) -> PyTorchObs:
         """Undo :meth:`entries`."""
-        space = self.observation_space
-        return dict(zip(space, entries, strict=True)) if isinstance(space, spaces.Dict) else entries[0]
+        return whole(dict(zip(parts(self.observation_space), entries, strict=True)))
 
     @th.no_grad()
     def fit(self, observations: PyTorchObs, n_stack: int = 1, atari: bool = False) -> None:
@@ -211,9 +211,13 @@ class ILCRPolicy(ActorCriticPolicy):
         :param augmentation: Random changes to them
         :param critic: Whether the values are needed
         """
-        if self.has_images and len(obs_parts(obs)[0]) > CHUNK and not th.is_grad_enabled():
-            parts = (self.outputs(each, augmentation, critic) for each in chunks(obs))
-            return Outputs(*map(th.cat, zip(*parts, strict=True)))
+        if (
+            self.has_images
+            and not th.is_grad_enabled()
+            and not th.compiler.is_compiling()
+            and batch_length(obs) > CHUNK
+        ):
+            return Outputs(*in_chunks(lambda chunk: self.outputs(chunk, augmentation, critic), obs))
         features = self.extract_features(obs, augmentation=augmentation)
         latent = self.mlp_extractor.forward_actor(features)
         values = latent.new_empty(0)
@@ -223,28 +227,37 @@ class ILCRPolicy(ActorCriticPolicy):
             values = self.value_net(self.mlp_extractor.forward_critic(features))
         return Outputs(latent, self.classes.split(self.action_net(latent)), values)
 
-    @contextmanager
-    def reusing_passes(self) -> Iterator[None]:
-        """While the weights stand still, let the pass that scores a state also pick the action in it."""
-        self._reusing = True
-        try:
-            yield
-        finally:
-            self._reusing, self._last_pass = False, None
-
     def energy(self, obs: PyTorchObs) -> th.Tensor:
         """Eq. 5 for a batch of observations."""
-        outputs = self.outputs(obs, critic=self._reusing)
-        if self._reusing:
-            self._last_pass = obs, outputs
-        return outputs.energy
+        return self.outputs(obs, critic=False).energy
 
-    def _reused_outputs(self, obs: PyTorchObs) -> Outputs:
-        last, self._last_pass = self._last_pass, None
-        if last is not None and all(
-            old.is_set_to(new) or old.equal(new) for old, new in zip(obs_parts(last[0]), obs_parts(obs), strict=True)
-        ):
-            return last[1]
+    @th.no_grad()
+    def predict_energy(self, observation: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
+        """:meth:`energy` for one observation or a batch as ``predict`` takes it, with no batch axis for one."""
+        self.set_training_mode(False)
+        batch, vectorized = self.obs_to_tensor(observation)
+        energies = self.energy(batch).cpu().numpy()
+        return energies if vectorized else energies.squeeze(0)
+
+    @th.no_grad()
+    def look_ahead(self, obs: PyTorchObs) -> Outputs:
+        """
+        :meth:`outputs` for the states in which the policy acts next, so that one pass serves a reward and an action.
+
+        ``forward`` and ``predict_values`` take the result for the same observations, until :meth:`forget` is called.
+        """
+        self._kept_pass = obs, self.outputs(obs)
+        return self._kept_pass[1]
+
+    def forget(self) -> None:
+        """Drop the pass that :meth:`look_ahead` kept. Call it before the weights change."""
+        self._kept_pass = None
+
+    def _kept_or_new_outputs(self, obs: PyTorchObs) -> Outputs:
+        if self._kept_pass is not None:
+            pairs = zip(self.entries(self._kept_pass[0]), self.entries(obs), strict=True)
+            if all(old.is_set_to(new) or old.equal(new) for old, new in pairs):
+                return self._kept_pass[1]
         return self.outputs(obs)
 
     def distribution(self, logits: th.Tensor) -> FactoredCategorical:
@@ -252,7 +265,7 @@ class ILCRPolicy(ActorCriticPolicy):
         return FactoredCategorical(self.classes).proba_distribution(logits)
 
     def forward(self, obs: th.Tensor, deterministic: bool = False) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
-        outputs = self._reused_outputs(obs)
+        outputs = self._kept_or_new_outputs(obs)
         distribution = self.distribution(outputs.logits)
         actions = distribution.get_actions(deterministic)
         return actions, outputs.values, distribution.log_prob(actions)
@@ -266,7 +279,17 @@ class ILCRPolicy(ActorCriticPolicy):
         return self.distribution(self.outputs(obs, critic=False).logits)
 
     def predict_values(self, obs: PyTorchObs) -> th.Tensor:
-        return self._reused_outputs(obs).values
+        return self._kept_or_new_outputs(obs).values
+
+    def obs_to_tensor(self, observation: np.ndarray | dict[str, np.ndarray]) -> tuple[PyTorchObs, bool]:
+        check_finite(observation)
+        return super().obs_to_tensor(observation)
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        outputs = self.outputs(observation, critic=False)
+        if not th.compiler.is_compiling() and not outputs.logits.isfinite().all():
+            raise NotFiniteError("The policy's output is not finite. Check the observations for NaN or huge values.")
+        return self.distribution(outputs.logits).get_actions(deterministic)
 
     def set_training_mode(self, mode: bool) -> None:
         # predict() asks for this at every step, and walking the modules would take longer than a small network.

@@ -62,7 +62,8 @@ class VectorInput(Input):
         self.register_buffer("std", th.ones(space.shape))
 
     def fit(self, observations: th.Tensor, n_stack: int, hide_slow_pixels: bool) -> None:
-        std, mean = th.std_mean(observations.double(), dim=0, correction=0)
+        # On the CPU, since Apple's GPUs have no float64
+        std, mean = th.std_mean(observations.cpu().double(), dim=0, correction=0)
         self.mean.copy_(mean)
         # What never varies for the expert keeps its own scale.
         self.std.copy_(std.where(std > 1e-6 * (1 + mean.abs()), 1.0))

@@ -32,5 +32,7 @@ class ContrastiveHead(nn.Module):
     @th.no_grad()
     def follow(self, policy: ILCRPolicy, tau: float) -> None:
         """Move the target a share ``tau`` of the way to the policy, and copy its running statistics."""
-        th._foreach_lerp_(list(self.target.parameters()), list(policy.parameters()), tau)
-        th._foreach_copy_(list(self.target.buffers()), list(policy.buffers()))
+        for own, new in zip(self.target.parameters(), policy.parameters(), strict=True):
+            own.lerp_(new, tau)
+        for own_buffer, new_buffer in zip(self.target.buffers(), policy.buffers(), strict=True):
+            own_buffer.copy_(new_buffer)

@@ -6,12 +6,10 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 
 #: Brings returns to a size that a critic learns quickly
 REWARD_SCALE = 0.1
-#: The number of steps over which the learner's rate of terminations is averaged
-_MEMORY = 10_000
-#: The pull for each factor of e between the two rates
-_GAIN = 4
-#: Short of 1, so that an end like the expert's, such as a landing, still earns more than another, such as a crash
-_MAX_PULL = 0.75
+#: The weight of each step in the running mean of an episode's rewards
+_RECENT = 0.25
+#: The weight of each termination in the running mean of the steps between them
+_LATEST = 1 / 16
 
 
 class VecEpisodeEnds(VecEnvWrapper):
@@ -19,48 +17,71 @@ class VecEpisodeEnds(VecEnvWrapper):
     Pays for terminations, and scales rewards for the critic.
 
     With nothing after an episode's end, positive rewards teach survival and negative ones teach giving up, whatever
-    the expert did. Here a termination is worth its last reward for ever, which favours neither. That reward is then
-    pulled down while the learner terminates more often than the expert, and up while it does less often.
+    the expert did. Here a termination leads to an absorbing state, whose reward for ever after is::
+
+        recent reward + end_coef * min(1, learner's steps per termination / expert's - 1)
+
+    The first term favours neither ending nor going on, and tells a landing from a crash. The second is linear in the
+    lengths of *earlier* episodes, so its mean is zero for a learner whose episodes last as long as the expert's.
 
     :param venv: An env with rewards in [-1, 1]
     :param gamma: The discount factor
     :param expert_end_rates: The least and the most terminations per step that the demonstrations allow for,
         or None to pay nothing after an end
-    :param least_pull: The limit of the pull downward
+    :param end_coef: The weight of the second term
+    :param steps_per_end: The learner's steps per termination so far, if it has ever terminated
     """
 
     def __init__(
-        self, venv: VecEnv, gamma: float, expert_end_rates: tuple[float, float] | None, least_pull: float
+        self,
+        venv: VecEnv,
+        gamma: float,
+        expert_end_rates: tuple[float, float] | None,
+        end_coef: float,
+        steps_per_end: float | None = None,
     ) -> None:
         super().__init__(venv)
         self.gamma = gamma
         self.expert_end_rates = expert_end_rates
-        self.least_pull = least_pull
-        self.n_ends = self.n_steps = 0.0
-        #: What each step's rewards were multiplied by, for rewards that are added later
-        self.gains: list[np.ndarray] = []
+        self.end_coef = end_coef
+        self.steps_per_end = steps_per_end
+        self._steps_since_end = np.zeros(self.num_envs)
+        # Their ratio is the running mean of the current episode's rewards.
+        self._reward_sums, self._weight_sums = np.zeros((2, self.num_envs))
 
     @property
-    def end_pull(self) -> float:
-        """What is paid for ever after a termination. It replaces as large a share of the last reward, up to all."""
+    def end_bonus(self) -> float:
+        """The second term: negative while the learner terminates sooner than the expert, and positive while later."""
         if self.expert_end_rates is None:
             return 0.0
-        rate = self.n_ends / max(self.n_steps, 1) + 1e-12
-        wanted = np.clip(rate, *self.expert_end_rates) + 1e-12
-        return float(np.clip(_GAIN * np.log(wanted / rate), self.least_pull, _MAX_PULL))
+        least, most = self.expert_end_rates
+        if self.steps_per_end is None:
+            return 0.0 if most else -self.end_coef
+        # Of the rates that the demonstrations allow for, take the nearest to the learner's.
+        ratio = np.clip(1, self.steps_per_end * least, self.steps_per_end * most)
+        return self.end_coef * min(1.0, float(ratio) - 1)
 
     def reset(self) -> VecEnvObs:
         return self.venv.reset()
 
     def step_wait(self) -> VecEnvStepReturn:
         obs, rewards, dones, infos = self.venv.step_wait()
-        ended = [index for index in dones.nonzero()[0] if not infos[index].get("TimeLimit.truncated", False)]
-        decay = (1 - 1 / _MEMORY) ** self.num_envs
-        self.n_ends, self.n_steps = self.n_ends * decay + len(ended), self.n_steps * decay + self.num_envs
-        gains, offsets = np.full_like(rewards, REWARD_SCALE), np.zeros_like(rewards)
-        if ended and self.expert_end_rates is not None:
-            pull, for_ever = self.end_pull, REWARD_SCALE * self.gamma / (1 - self.gamma)
-            gains[ended] += for_ever * max(0, 1 - abs(pull))
-            offsets[ended] = for_ever * pull
-        self.gains.append(gains)
-        return obs, gains * rewards + offsets, dones, infos
+        self._steps_since_end += 1
+        self._reward_sums = (1 - _RECENT) * self._reward_sums + rewards
+        self._weight_sums = (1 - _RECENT) * self._weight_sums + 1
+        for index in dones.nonzero()[0]:
+            if self.expert_end_rates is not None and not infos[index].get("TimeLimit.truncated", False):
+                recent = self._reward_sums[index] / self._weight_sums[index]
+                rewards[index] += self.gamma / (1 - self.gamma) * (recent + self.end_bonus)
+                self._count_end(index)
+            self._reward_sums[index] = self._weight_sums[index] = 0
+        return obs, REWARD_SCALE * rewards, dones, infos
+
+    def _count_end(self, index: int) -> None:
+        assert self.expert_end_rates is not None
+        steps, self._steps_since_end[index] = float(self._steps_since_end[index]), 0
+        if self.steps_per_end is None:
+            # The first episode to end is the shortest of several, so the mean starts from the expert's.
+            most = self.expert_end_rates[1]
+            self.steps_per_end = 1 / most if most else steps
+        self.steps_per_end += _LATEST * (steps - self.steps_per_end)

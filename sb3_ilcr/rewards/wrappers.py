@@ -1,15 +1,19 @@
 """Wrappers that replace an env's reward with one that comes from the demonstrations."""
 
+from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
 from sb3_ilcr.buffers import ExpertBuffer
-from sb3_ilcr.common.observations import map_obs
+from sb3_ilcr.common.checks import NotFiniteError
+from sb3_ilcr.common.observations import check_finite, map_obs
 from sb3_ilcr.policies import ILCRPolicy
 
 #: The most expert steps behind a threshold that is set once
@@ -39,18 +43,18 @@ class VecImitationReward(VecEnvWrapper):
 
     def step_wait(self) -> VecEnvStepReturn:
         obs, _, dones, infos = self.venv.step_wait()
-        return obs, self.step_rewards(obs, infos), dones, infos
+        check_finite(obs)
+        return obs, self._rewards(self.scores(obs, infos)), dones, infos
 
-    def step_rewards(self, next_obs: Any, infos: list[dict[str, Any]]) -> np.ndarray:
-        """Each env's reward for its last step. It is zero here, for algorithms that score whole rollouts later."""
-        return np.zeros(self.num_envs, dtype=np.float32)
+    @abstractmethod
+    def scores(self, next_obs: Any, infos: list[dict[str, Any]]) -> np.ndarray:
+        """How much each env's last step looks like the expert's. More is better."""
 
-    def rewards(self, scores: np.ndarray) -> np.ndarray:
-        """:param scores: How much each step looks like the expert's. More is better."""
+    def _rewards(self, scores: np.ndarray) -> np.ndarray:
         if not np.isfinite(scores).all():
-            raise FloatingPointError(
-                "The energy or reward of an env step is not finite, so training stopped. Check the env's observations "
-                "for NaN or infinity, for instance with VecCheckNan."
+            raise NotFiniteError(
+                "The reward of an env step is not finite, so training stopped. Check the observations for NaN or "
+                "infinity, or lower learning_rate."
             )
         margins = scores - self.score_threshold
         self.n_scored += margins.size
@@ -64,6 +68,40 @@ class VecImitationReward(VecEnvWrapper):
         if self.n_scored:
             self.spread = (self._sum_of_squares / self.n_scored) ** 0.5 + 1e-8
         self.n_scored, self.n_positive, self._sum_of_squares = 0, 0, 0.0
+
+
+class VecActionReward(VecImitationReward):
+    """
+    A reward that depends on a state and the action taken in it, as GAIL's and DRIL's do.
+
+    :param venv: The env
+    :param score: Scores a batch of observations and actions
+    :param device: Where ``score`` wants them
+    :param smooth: Whether the reward is a tanh of the distance from the threshold, rather than its sign
+    """
+
+    #: The observations in which the next actions are taken. Set it when wrapping an env that is already running.
+    last_obs: Any
+
+    def __init__(
+        self, venv: VecEnv, score: Callable[[PyTorchObs, th.Tensor], th.Tensor], device: th.device, smooth: bool = False
+    ) -> None:
+        super().__init__(venv, smooth)
+        self.score = score
+        self.device = device
+
+    def reset(self) -> VecEnvObs:
+        self.last_obs = self.venv.reset()
+        return self.last_obs
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = actions
+        self.venv.step_async(actions)
+
+    @th.no_grad()
+    def scores(self, next_obs: Any, infos: list[dict[str, Any]]) -> np.ndarray:
+        obs, self.last_obs = obs_as_tensor(self.last_obs, self.device), next_obs
+        return self.score(obs, th.as_tensor(self._actions, device=self.device)).cpu().numpy()
 
 
 class VecEnergyReward(VecImitationReward):
@@ -98,7 +136,7 @@ class VecEnergyReward(VecImitationReward):
             raise ValueError("VecEnergyReward needs a trained ILCR model, expert_data or a threshold.")
         else:
             buffer = expert_data if isinstance(expert_data, ExpertBuffer) else ExpertBuffer(expert_data, venv)
-            energies = energies_of(self.policy, buffer.observations(buffer.spread(THRESHOLD_SAMPLES)))
+            energies = self.policy.predict_energy(buffer.observations(buffer.spread(THRESHOLD_SAMPLES)))
             self.threshold = energy_threshold(energies, quantile)
 
     @property
@@ -110,17 +148,25 @@ class VecEnergyReward(VecImitationReward):
     def threshold(self, energy: float) -> None:
         self.score_threshold = -energy
 
-    def step_rewards(self, next_obs: Any, infos: list[dict[str, Any]]) -> np.ndarray:
+    def scores(self, next_obs: Any, infos: list[dict[str, Any]]) -> np.ndarray:
+        scores = -self._energies(next_obs)
         # After an episode's end, the env's observation already belongs to the next one.
         finals = {
             index: info["terminal_observation"] for index, info in enumerate(infos) if "terminal_observation" in info
         }
-        if not finals:
-            return self.rewards(-energies_of(self.policy, next_obs))
-        final_energies = energies_of(self.policy, map_obs(lambda *each: np.stack(each), *finals.values()))
-        energies = energies_of(self.policy, next_obs)
-        energies[list(finals)] = final_energies
-        return self.rewards(-energies)
+        if finals:
+            scores[list(finals)] = -self.policy.predict_energy(map_obs(lambda *each: np.stack(each), *finals.values()))
+        return scores
+
+    def _energies(self, obs: Any) -> np.ndarray:
+        return self.policy.predict_energy(obs)
+
+
+class VecOwnEnergyReward(VecEnergyReward):
+    """``VecEnergyReward`` while the same policy acts, so that the pass that scores a state also picks its action."""
+
+    def _energies(self, obs: Any) -> np.ndarray:
+        return self.policy.look_ahead(obs_as_tensor(obs, self.policy.device)).energy.cpu().numpy()
 
 
 def energy_threshold(expert_energies: np.ndarray, quantile: float) -> float:
@@ -128,12 +174,3 @@ def energy_threshold(expert_energies: np.ndarray, quantile: float) -> float:
     if not 0 <= quantile <= 1:
         raise ValueError(f"The reward's quantile must lie between 0 and 1, not {quantile}")
     return float(np.quantile(expert_energies, 1 - quantile))
-
-
-@th.no_grad()
-def energies_of(policy: ILCRPolicy, observations: Any) -> np.ndarray:
-    """Eq. 5 for a NumPy batch, with dropout and batch statistics frozen."""
-    policy.set_training_mode(False)
-    shapes_match = not isinstance(observations, dict) and observations.shape[1:] == policy.observation_space.shape
-    batch = obs_as_tensor(observations, policy.device) if shapes_match else policy.obs_to_tensor(observations)[0]
-    return policy.energy(batch).cpu().numpy()

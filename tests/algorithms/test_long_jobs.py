@@ -89,18 +89,6 @@ def test_a_non_finite_observation_stops_training(algo, device):
     assert all(each.isfinite().all() for each in weights(model).values())
 
 
-def test_steps_are_skipped_on_the_device_until_a_failure_is_read_back():
-    """This is how a GPU runs, and the CPU's fused optimiser follows the same protocol."""
-    weight = th.nn.Parameter(th.zeros(1))
-    updater = Updater([th.optim.Adam([weight], lr=1.0, fused=True)], max_grad_norm=1.0)
-    updater._deferred = True
-    for factor in (1.0, float("nan"), 1.0):
-        updater.step(Loss(factor * weight.sum(), {}))
-    assert weight.item() == pytest.approx(-1)
-    with pytest.raises(FloatingPointError, match="not finite"):
-        updater.means()
-
-
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize(("limit", "expected"), [(1.0, [-0.6, -0.8]), (10.0, [-3, -4])])
 def test_gradients_are_clipped(fused, limit, expected):

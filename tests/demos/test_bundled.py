@@ -72,7 +72,7 @@ def test_an_env_without_tapes_is_told_how_to_get_data(env_id):
         ExpertBuffer("bundled", gym.make(env_id))
 
 
-@pytest.mark.parametrize(("n_demos", "message"), [(21, "only 20"), (0, "positive"), (-1, "positive")])
+@pytest.mark.parametrize(("n_demos", "message"), [(21, "only 20"), (0, "at least 1"), (-1, "at least 1")])
 def test_impossible_counts_are_refused(n_demos, message):
     with pytest.raises(ValueError, match=message):
         load_bundled("CartPole-v1", n_demos)

@@ -1,15 +1,13 @@
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
 from stable_baselines3 import PPO
-from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.callbacks import BaseCallback
 from toy_envs import homing_demos, homing_env, quick
 
 from sb3_ilcr import ILCR, VecEnergyReward
-from sb3_ilcr.baselines import DRIL
-from sb3_ilcr.rewards.ends import VecEpisodeEnds
-from sb3_ilcr.rewards.wrappers import energy_threshold
+from sb3_ilcr.baselines import BC, DRIL, GAIL, SQIL
+from sb3_ilcr.rewards.wrappers import VecActionReward, energy_threshold
 
 
 def test_the_threshold_is_a_low_quantile_of_the_reward():
@@ -55,46 +53,6 @@ def test_the_wrapper_needs_a_threshold():
         VecEnergyReward(homing_env(), quick(ILCR))
 
 
-class Ends(gym.Env):
-    observation_space = action_space = gym.spaces.Discrete(1)
-
-    def __init__(self, terminates):
-        self.terminates = terminates
-
-    def reset(self, seed=None, options=None):
-        return 0, {}
-
-    def step(self, action):
-        return 0, 0.5, self.terminates, not self.terminates, {}
-
-
-@pytest.mark.parametrize(
-    ("terminates", "expert_end_rates", "for_ever"),
-    [
-        (True, (0, 0), -3),  # The expert never terminates.
-        (True, (1, 1), 0.5),  # It does as often as the learner.
-        (True, (0, 2), 0.5),  # Its ends have no flags, and the learner's are not too many.
-        (True, (0, np.exp(-1 / 8)), -0.25),
-        (True, (0, np.exp(-1 / 2)), -2),
-        (True, (9, 9), 0.875),
-        (True, None, 0),
-        (False, (0, 0), 0),
-    ],
-)
-def test_a_termination_earns_what_the_experts_rate_says(terminates, expert_end_rates, for_ever):
-    env = VecEpisodeEnds(make_vec_env(lambda: Ends(terminates)), 0.9, expert_end_rates, least_pull=-3)
-    env.reset()
-    assert env.step(np.zeros(1, int))[1] == pytest.approx(0.1 * (0.5 + 9 * for_ever))
-
-
-@pytest.mark.parametrize(("observation", "pull"), [("box", -1), ("image", -3)])
-def test_an_end_that_the_expert_never_meets_costs_more_on_images(observation, pull):
-    model = quick(ILCR, observation).learn(32)
-    ends = model._reward_envs[1]
-    ends.expert_end_rates, ends.n_ends = (0, 0), 1
-    assert ends.end_pull == pull
-
-
 def test_one_pass_serves_the_reward_and_the_next_action():
     model, passes = quick(ILCR, n_steps=8).learn(0), []
     _, callback = model._setup_learn(16)
@@ -108,15 +66,36 @@ def test_one_pass_serves_the_reward_and_the_next_action():
     assert log_probs.tolist() == pytest.approx(buffer.log_probs.ravel(), abs=1e-5)
 
 
-@pytest.mark.parametrize("terminates", [False, True])
-def test_a_rollout_scored_afterwards_earns_what_it_would_step_by_step(terminates):
-    class Always(DRIL):
-        def score(self, obs, actions):
-            return th.zeros(len(actions))
+@pytest.mark.parametrize("algo", [ILCR, GAIL, DRIL])
+def test_callbacks_see_the_rewards_that_training_uses(algo):
+    class Watch(BaseCallback):
+        def _on_rollout_start(self):
+            self.steps = []
 
-    demos = {"obs": np.zeros(4, int), "actions": np.zeros(4, int), "terminations": np.ones(4, bool)}
-    model = quick(
-        Always, env=make_vec_env(lambda: Ends(terminates), 2), expert_data=demos, gamma=0.9, learning_rate=0.0
-    )
-    buffer = model.learn(32).rollout_buffer
-    assert buffer.returns == pytest.approx(0.1 + 0.9 * (1.0 if terminates else buffer.values), abs=1e-5)
+        def _on_step(self):
+            self.steps.append(self.locals["rewards"].copy())
+            return True
+
+        def _on_rollout_end(self):
+            self.rollout = self.model.rollout_buffer.rewards.copy()
+
+    model = quick(algo, n_steps=8).learn(16, watch := Watch())
+    assert np.array_equal(watch.steps, watch.rollout)
+    assert np.array_equal(watch.rollout, model.rollout_buffer.rewards)
+    assert watch.rollout.any()
+
+
+def test_an_action_is_scored_in_the_state_that_it_was_taken_in():
+    env = VecActionReward(homing_env(n_envs=1), lambda obs, actions: obs[:, 0] - actions, th.device("cpu"), smooth=True)
+    obs = env.reset()
+    for action in [0, 8, 4, 2] * 4:  # Past an episode's end
+        expected = np.tanh(obs[0, 0] - action)
+        obs, rewards, _, _ = env.step(np.array([action]))
+        assert rewards[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("algo", [ILCR, BC, GAIL, DRIL, SQIL])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_non_finite_observation_never_becomes_an_action(algo, value):
+    with pytest.raises(ValueError, match="not finite"):
+        quick(algo).predict(np.array([1, value], np.float32))

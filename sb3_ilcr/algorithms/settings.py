@@ -1,0 +1,35 @@
+"""Giving a model the defaults that suit its observations, and checking the settings that the user gave."""
+
+from math import inf
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from sb3_ilcr.algorithms.layout import has_images
+from sb3_ilcr.common.checks import check_number
+from sb3_ilcr.defaults import Defaults
+
+#: Defaults that are shared among the envs, so that an update is the same size with 1 env or 8, and their floors
+_PER_ENV = {"n_steps": 16, "train_freq": 1}
+_POSITIVE = {"n_steps", "batch_size", "n_epochs", "expert_batch_size", "buffer_size", "pretrain_batch_size"}
+_SHARES = {"cutout", "motion_dropout", "reward_quantile", "gamma", "gae_lambda"}
+
+
+def fill_defaults(model: BaseAlgorithm, defaults: Defaults) -> int:
+    """
+    Set each of the model's settings that is None to its default, and check the others.
+
+    :return: The default number of env steps
+    """
+    images = has_images(model.observation_space, model.policy_kwargs)
+    values = {name: pair.images if images else pair.vectors for name, pair in defaults.items()}
+    total_timesteps = values.pop("total_timesteps")
+    for name in _PER_ENV.keys() & values.keys():
+        values[name] = max(_PER_ENV[name], values[name] // model.n_envs)
+    for name, default in values.items():
+        value = getattr(model, name)
+        if value is None:
+            setattr(model, name, default)
+        elif isinstance(value, int | float | str):
+            low, high = int(name in _POSITIVE), 1 if name in _SHARES else inf
+            setattr(model, name, check_number(name, value, low, high, whole=isinstance(default, int)))
+    return total_timesteps
