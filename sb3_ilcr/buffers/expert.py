@@ -12,7 +12,7 @@ from stable_baselines3.common.utils import get_device, obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ilcr.common.checks import check_count
-from sb3_ilcr.demos import Demonstrations, ExpertData
+from sb3_ilcr.demos import Columns, Demonstrations, EnvInfo, ExpertData
 from sb3_ilcr.demos.conversion.to_env import convert_to_env
 from sb3_ilcr.demos.episodes import Observations
 from sb3_ilcr.demos.live_env import describe_env
@@ -37,6 +37,7 @@ class ExpertBuffer:
     :param subsample: Keep every kth step of each episode, after frames are stacked
     :param device: Where ``sample`` puts its tensors
     :param verbose: From 1, print a line that says what was loaded and converted
+    :param columns: The data's own column names or positions, as ``Demonstrations.load`` takes them
     """
 
     def __init__(
@@ -47,15 +48,17 @@ class ExpertBuffer:
         subsample: int = 1,
         device: th.device | str = "cpu",
         verbose: int = 0,
+        columns: Columns | None = None,
     ) -> None:
         check_count("subsample", subsample)
-        demos = _load(expert_data, env, n_demos)
+        info = describe_env(env)
+        demos = _load(expert_data, info, n_demos, columns)
         self._converted = converted = convert_to_env(demos, env)
         self.device = get_device(device)
         self.conversions = converted.conversions
         self.n_demos = demos.n_demos
         self.n_stack = converted.pipeline.n_frames
-        self.is_atari = "frame_skip" in describe_env(env).preprocessing
+        self.is_atari = "frame_skip" in info.preprocessing
 
         lengths, n_obs, ends = map(np.array, zip(*converted.episodes, strict=True))
         episode = np.repeat(np.arange(len(lengths)), lengths)
@@ -136,17 +139,16 @@ class ExpertBuffer:
         return ExpertSamples(observations, th.as_tensor(self.actions[indices], device=self.device))
 
 
-def _load(expert_data: ExpertData, env: VecEnv | gym.Env, n_demos: int | None) -> Demonstrations:
+def _load(expert_data: ExpertData, env: EnvInfo, n_demos: int | None, columns: Columns | None) -> Demonstrations:
     if not (isinstance(expert_data, str) and expert_data == "bundled"):
-        return Demonstrations.load(expert_data, n_demos)
+        return Demonstrations.load(expert_data, n_demos, columns, env=env)
     from sb3_ilcr.demos.bundled import load_bundled
 
-    env_id = describe_env(env).env_id
-    if env_id is None:
+    if env.env_id is None:
         raise ValueError(
             'expert_data="bundled" needs an env from gym.make, and this one has no id. Pass your own demonstrations '
             "as expert_data, or record some with `sb3-ilcr record`."
         )
     if n_demos is not None:
         check_count("n_demos", n_demos)
-    return load_bundled(env_id, n_demos or BUNDLED_DEMOS)
+    return load_bundled(env.env_id, n_demos or BUNDLED_DEMOS)

@@ -1,4 +1,4 @@
-"""The options that ``record`` and ``inspect`` share."""
+"""The options that several commands share."""
 
 import argparse
 import ast
@@ -17,6 +17,27 @@ def key_value(text: str) -> tuple[str, Any]:
         return key, ast.literal_eval(value.title() if value in ("true", "false", "none") else value)
     except (ValueError, SyntaxError):
         return key, value
+
+
+class _ParseColumns(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, namespace: Any, values: Any, option: str | None = None) -> None:
+        from sb3_ilcr.demos import parse_columns
+
+        try:
+            namespace.columns = (namespace.columns or {}) | parse_columns(values)
+        except ValueError as error:
+            raise argparse.ArgumentError(self, str(error)) from error
+
+
+def add_columns_option(parser: argparse.ArgumentParser) -> None:
+    """Add ``--columns``, which leaves in ``args.columns`` the mapping that ``Demonstrations.load`` takes, or None."""
+    parser.add_argument(
+        "--columns",
+        nargs="+",
+        action=_ParseColumns,
+        metavar="ROLE=NAMES",
+        help="the data's own column names or positions, as in: obs=position,speed actions=push episode=trial",
+    )
 
 
 def add_env_options(parser: argparse.ArgumentParser, env_help: str) -> None:

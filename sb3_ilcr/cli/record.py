@@ -19,6 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_env_options(parser, "a Gymnasium id (default: that of the RL Zoo run)")
     parser.add_argument("--seed", type=int, default=0, help="(default: 0)")
     parser.add_argument("--stochastic", action="store_true", help="sample a model's actions (default: greedy)")
+    parser.add_argument(
+        "--only-successes", action="store_true", help="play until N episodes end with is_success, and keep just those"
+    )
     keyboard = parser.add_argument_group("at the keyboard")
     keyboard.add_argument(
         "--keys", nargs="+", type=key_value, default=[], metavar="KEY=ACTION", help="as in: left=0 up+space=3 none=1"
@@ -41,6 +44,7 @@ def run(args: argparse.Namespace) -> None:
         args.n_episodes,
         seed=args.seed,
         deterministic=not args.stochastic,
+        only_successes=args.only_successes,
         env_kwargs=dict(args.env_kwargs),
         vec_normalize=args.vec_normalize,
         trust_remote_code=args.trust_remote_code,

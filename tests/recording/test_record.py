@@ -17,6 +17,7 @@ from sb3_ilcr import Demonstrations, ExpertBuffer
 from sb3_ilcr.cli import main
 from sb3_ilcr.envs import make_env
 from sb3_ilcr.recording import record
+from sb3_ilcr.recording.outputs import RecordingFile
 
 SHORT = {"max_episode_steps": 12}
 BUFFER = {"buffer_size": 10}
@@ -188,8 +189,8 @@ def test_ctrl_c_saves_the_finished_episodes_even_if_pressed_again(tmp_path, monk
         steps = iter(range(n_steps))
         return lambda obs: balance(obs) if next(steps, None) is not None else signal.raise_signal(signal.SIGINT)
 
-    save = Demonstrations.save
-    monkeypatch.setattr(Demonstrations, "save", lambda *args: signal.raise_signal(signal.SIGINT) or save(*args))
+    finish = RecordingFile.finish
+    monkeypatch.setattr(RecordingFile, "finish", lambda *a, **k: signal.raise_signal(signal.SIGINT) or finish(*a, **k))
     record(stop_after(30), "CartPole-v1", tmp_path / "demos.npz", env_kwargs=SHORT)
     assert Demonstrations.load(tmp_path / "demos.npz").returns == [12, 12]
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
