@@ -1,15 +1,19 @@
-"""Environments as the benchmark protocol builds them."""
+"""Environments as the benchmark protocol builds them, and as a trained model needs them."""
 
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecTransposeImage
 
 from sb3_ilcr.ale import FastAtariWrapper
+from sb3_ilcr.algorithms.normalization import restore_normalization
+from sb3_ilcr.common.observations import parts, whole
 
 with suppress(ImportError):
     import ale_py  # Importing it registers the Atari games
@@ -58,3 +62,61 @@ def make_env(env_id: str, n_envs: int = 8, seed: int | None = None, env_kwargs: 
     env_kwargs = {"repeat_action_probability": STICKY_ACTIONS, "frameskip": 1, **(env_kwargs or {})}
     env = make_vec_env(env_id, n_envs, seed, wrapper_class=FastAtariWrapper, env_kwargs=env_kwargs)
     return VecFrameStack(env, FRAME_STACK)
+
+
+def wrap_for(model: Any, env: VecEnv) -> VecEnv:
+    """
+    Add whichever of a model's frame stack and normalisation an env lacks, and check that the two go together.
+
+    :param model: Anything with ``predict``. Its spaces are checked if it has them.
+    :param env: The env
+    """
+    if not hasattr(model, "observation_space"):
+        return env
+    env = restore_normalization(model, _stacked(model, env))
+    wanted, found = policy_shapes(model.observation_space), policy_shapes(env.observation_space)
+    if wanted != found or not _acts_in(model, env.action_space):
+        raise ValueError(
+            f"The model takes observations of shape {wanted} and acts in {model.action_space}, but the env has "
+            f"{found} and {env.action_space}. Give it the env and wrappers that it was trained with."
+        )
+    return env
+
+
+def policy_shapes(space: gym.Space) -> Any:
+    """The shape of observations, or of each entry of a Dict, once SB3 has put the channels of images first."""
+    return whole({key: _channels_first(part).shape for key, part in parts(space).items()})
+
+
+def _channels_first(space: Any) -> gym.Space:
+    last = is_image_space(space) and not is_image_space_channels_first(space)
+    return VecTransposeImage.transpose_space(space) if last else space
+
+
+def _stacked(model: Any, env: VecEnv) -> VecEnv:
+    wanted = model.observation_space
+    if policy_shapes(env.observation_space) == policy_shapes(wanted):
+        return env
+    frames = env.venv if isinstance(env, VecFrameStack) else env
+    if not all(isinstance(part, gym.spaces.Box) for part in parts(frames.observation_space).values()):
+        return env
+    n_stack = gym.spaces.flatdim(wanted) // gym.spaces.flatdim(frames.observation_space)
+    if n_stack <= 1:
+        return frames
+    stack = VecFrameStack(frames, n_stack)
+    # Where the model does not know its stack, the bounds tell one from another, larger task.
+    same = {key: _channels_first(part) for key, part in parts(stack.observation_space).items()} == parts(wanted)
+    return stack if same or n_stack == getattr(model, "n_stack", None) else env
+
+
+def _acts_in(model: Any, space: gym.Space) -> bool:
+    """A space that was inferred from demonstrations may be only part of the env's."""
+    own = model.action_space
+    if not getattr(model, "inferred_actions", False) or own.shape != space.shape:
+        return own == space
+    if isinstance(own, gym.spaces.Box):
+        return isinstance(space, gym.spaces.Box)
+    if isinstance(own, gym.spaces.Discrete):
+        return space.contains(int(own.n) - 1)
+    sizes = own.nvec if isinstance(own, gym.spaces.MultiDiscrete) else np.full(own.shape, 2)
+    return space.contains((sizes - 1).astype(space.dtype))

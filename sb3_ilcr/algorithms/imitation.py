@@ -22,6 +22,7 @@ from tqdm.auto import trange
 
 from sb3_ilcr import losses
 from sb3_ilcr.algorithms.layout import choose_layout
+from sb3_ilcr.algorithms.normalization import normalization_to_save
 from sb3_ilcr.algorithms.settings import fill_defaults
 from sb3_ilcr.algorithms.spaces import check_spaces
 from sb3_ilcr.algorithms.statistics import fit_inputs, seed_vec_normalize
@@ -110,6 +111,7 @@ class ImitationAlgorithm(BaseAlgorithm):
         self._restored = False
         #: The defaults that a checkpoint's network was built with, so that it is rebuilt alike after they change
         self._layout: dict[str, Any] = {}
+        self._normalization: dict[str, Any] = {}
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -274,6 +276,7 @@ class ImitationAlgorithm(BaseAlgorithm):
         include: Iterable[str] | None = None,
     ) -> None:
         """Save a standard SB3 zip without the demonstrations. An earlier file is replaced only by a whole one."""
+        self._normalization = normalization_to_save(self)
         # A user's own policy class may fix these arguments itself.
         if self.policy_class in self.policy_aliases.values():
             self._layout = {name: getattr(self.cloner, name) for name in _LAYOUT if name not in self.policy_kwargs}
