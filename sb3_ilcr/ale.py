@@ -8,7 +8,6 @@ frames from the demonstrations', and it cannot press FIRE after a lost life in o
 from functools import partial
 from typing import Any
 
-import cv2
 import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
@@ -20,6 +19,18 @@ from stable_baselines3.common.type_aliases import AtariResetReturn, AtariStepRet
 _SCREEN, _SIZE, _BANDS = (210, 160, 3), 84, 42
 # What make_vec_env puts around a game. None of them depends on what the screen shows.
 _BLIND_WRAPPERS = (Monitor, TimeLimit, OrderEnforcing, PassiveEnvChecker)
+
+
+def _opencv() -> Any:
+    """OpenCV is imported on first use, so that other envs work on a server that lacks its system libraries."""
+    try:
+        import cv2
+    except ImportError as error:
+        raise ImportError(
+            f"Atari games need OpenCV, which did not load ({error}). On a server without a desktop, install its "
+            "libraries: `apt-get install libgl1 libglib2.0-0`."
+        ) from error
+    return cv2
 
 
 class _LazyMaxAndSkip(MaxAndSkipEnv):
@@ -57,6 +68,7 @@ class _LazyWarpFrame(WarpFrame):
         self._frame = np.zeros((_BANDS, _SIZE // _BANDS * _SIZE), np.uint8)
 
     def observation(self, frame: np.ndarray) -> np.ndarray:
+        cv2 = _opencv()
         grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY).reshape(_BANDS, -1)
         (changed,) = (grey != self._grey).any(axis=1).nonzero()
         if len(changed):
@@ -77,6 +89,7 @@ class FastAtariWrapper(AtariWrapper):
     """
 
     def __init__(self, env: gym.Env, **kwargs: Any) -> None:
+        _opencv()
         below = env
         while isinstance(below, _BLIND_WRAPPERS):
             below = below.env

@@ -2,6 +2,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
@@ -58,3 +59,32 @@ def test_a_command_is_required(capsys):
     with pytest.raises(SystemExit, match="2"):
         cli.main([])
     assert "COMMAND" in capsys.readouterr().err
+
+
+def test_a_vec_env_can_show_a_window():
+    assert "opencv-python>=" in (ROOT / "setup.cfg").read_text()
+    if list(distributions(name="opencv-python-headless")) or not shutil.which("xvfb-run"):
+        pytest.skip("This needs xvfb-run, and an install without the headless OpenCV")
+    code = """if True:
+        import cv2
+        from sb3_ilcr.envs import make_env
+        env = make_env("CartPole-v1", 2)
+        env.reset()
+        env.render("human")
+        print(cv2.getWindowProperty("vecenv", cv2.WND_PROP_VISIBLE))
+    """
+    assert float(subprocess.check_output(["xvfb-run", "-a", sys.executable, "-c", code], text=True).split()[-1]) == 1
+
+
+def test_only_atari_needs_opencv():
+    code = """if True:
+        import sys
+        sys.modules["cv2"] = None
+        from sb3_ilcr.envs import make_env
+        make_env("CartPole-v1", 1).reset()
+        try:
+            make_env("PongNoFrameskip-v4", 1)
+        except ImportError as error:
+            print(error)
+    """
+    assert "libgl1" in python("-c", code, cwd=ROOT)
