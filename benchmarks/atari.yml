@@ -1,18 +1,17 @@
 # The Atari table: sb3-ilcr benchmark benchmarks/atari.yml
-envs: [BreakoutNoFrameskip-v4, SpaceInvadersNoFrameskip-v4, PongNoFrameskip-v4]
+envs:
+  - BreakoutNoFrameskip-v4
+  - SpaceInvadersNoFrameskip-v4
+  - PongNoFrameskip-v4
+  - QbertNoFrameskip-v4
+  - MsPacmanNoFrameskip-v4
+  - SeaquestNoFrameskip-v4
+  - FishingDerbyNoFrameskip-v4
+  - SkiingNoFrameskip-v4
 steps: 500_000
 variants:
   no-energy-loss: {algo: ilcr, energy_coef: 0}
   no-contrastive-loss: {algo: ilcr, contrastive_coef: 0, consistency_coef: 0}
-  paper-form:
-    algo: ilcr
-    energy_loss: ratio
-    contrastive_loss: ratio
-    consistency_coef: 0
-    smooth_reward: false
-    reward_quantile: 0.02
-    value_ends: false
-    policy_kwargs: {features_extractor_class: NatureCNN, offset_logits: false}
 blocks:
   - {algos: [ilcr, bc, gail], n_demos: [3], seeds: [11, 12, 13]}
   - {algos: [constant, dril, sqil], n_demos: [3], seeds: [11]}

@@ -11,6 +11,8 @@ from typing import Any
 
 import yaml
 
+from sb3_ilcr.common.checks import check_count, check_number
+
 MAX_RUNS = 100_000
 #: Training seeds stay below this, so that they never meet the evaluation's
 MAX_SEED = 900_000
@@ -18,7 +20,14 @@ MAX_SEED = 900_000
 _AXES: dict[str, Any] = {"algos": ["ilcr"], "envs": None, "n_demos": [3], "seeds": [0]}
 #: What a file, a block, an env or a variant may set, and the least value of each count
 _COUNTS = {"steps": 0, "subsample": 1, "n_envs": 1, "eval_episodes": 1}
-_TYPES = {"expert_data": (str, list), "env_kwargs": dict, "policy": str, "eval_pretrained": bool}
+_TYPES: dict[str, Any] = {
+    "expert_data": (str, list, dict),
+    "columns": dict,
+    "fresh_demos": bool,
+    "env_kwargs": dict,
+    "policy": str,
+    "eval_pretrained": bool,
+}
 _SETTINGS = (*_COUNTS, *_TYPES)
 _SET_BY_THE_GRID = ("env", "seed", "n_demos", "device", "verbose")
 
@@ -36,11 +45,19 @@ class Run:
     subsample: int = 1
     n_envs: int = 8
     eval_episodes: int = 24
-    eval_pretrained: bool = False
-    expert_data: str | list[str] = "bundled"
+    eval_pretrained: bool = True
+    expert_data: str | list[str] | dict[str, str] = "bundled"
     policy: str | None = None
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     hyperparams: dict[str, Any] = field(default_factory=dict)
+    columns: dict[str, Any] | None = None
+    fresh_demos: bool = False
+
+    @property
+    def demos(self) -> range:
+        """Which of its source's demonstrations the run learns from."""
+        first = self.seed * self.n_demos if self.fresh_demos else 0
+        return range(first, first + self.n_demos)
 
     def __str__(self) -> str:
         return f"{self.name} on {self.env}, n_demos={self.n_demos}, seed={self.seed}"
@@ -76,13 +93,6 @@ def _mapping(value: Any, place: str, allowed: tuple[str, ...] | None = None) -> 
     return value or {}
 
 
-def _count(value: Any, key: str, least: int, most: float = float("inf")) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | float) or value % 1 or not least <= value <= most:
-        limits = f"of at least {least}" if most == float("inf") else f"from {least} to {most}"
-        raise ValueError(f"{key} must be a whole number {limits}, not {value!r}")
-    return int(value)
-
-
 def _listed(value: Any, key: str) -> list:
     if value in (None, [], {}):
         raise ValueError(f"there are no {key}: list them under `{key}:` or after --{key.replace('_', '-')}")
@@ -97,17 +107,32 @@ def _names(value: Any, key: str) -> list[str]:
 
 def _settings(source: dict[str, Any], folder: Path) -> dict[str, Any]:
     """The settings in ``source``, checked, with its files looked up in ``folder``."""
-    settings = {key: _count(source[key], key, least) for key, least in _COUNTS.items() if key in source}
+    settings = {key: check_count(key, source[key], least) for key, least in _COUNTS.items() if key in source}
     for key in _TYPES.keys() & source.keys():
-        if not isinstance(source[key], _TYPES[key]):  # type: ignore[arg-type]
+        if not isinstance(source[key], _TYPES[key]):
             raise ValueError(f"{key} cannot be {source[key]!r}")
     others = {key: source[key] for key in _TYPES if key in source}
-    if others.get("expert_data", "bundled") != "bundled":
+    if isinstance(data := others.get("expert_data", "bundled"), dict):
+        if not isinstance(_mapping(data, "expert_data", ("demonstrator",)).get("demonstrator"), str):
+            raise ValueError(f"expert_data must name its demonstrator as `module:function`, not {data!r}")
+    elif data != "bundled":
         # What is no file there may be a dataset's id.
-        paths = {name: folder / Path(name).expanduser() for name in _names(others["expert_data"], "expert_data")}
+        paths = {name: folder / Path(name).expanduser() for name in _names(data, "expert_data")}
         found = [str(path) if path.exists() or path.suffix else name for name, path in paths.items()]
-        others["expert_data"] = found if isinstance(others["expert_data"], list) else found[0]
+        others["expert_data"] = found if isinstance(data, list) else found[0]
     return settings | others
+
+
+def _refuse_quoted_booleans(value: Any, key: str) -> None:
+    """The text "false" would count as true."""
+    if isinstance(value, str) and value.lower() in ("true", "false"):
+        raise ValueError(f"{key} is the text {value!r}: write {value.lower()} without quotes")
+    if isinstance(value, dict):
+        for name, item in value.items():
+            _refuse_quoted_booleans(item, name)
+    elif isinstance(value, list):
+        for item in value:
+            _refuse_quoted_booleans(item, key)
 
 
 def _variant(name: str, variants: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -133,8 +158,8 @@ def _expand(grid: dict[str, Any], overrides: dict[str, Any], folder: Path) -> It
         block = _mapping(block, f"block {number}", (*_AXES, *_SETTINGS))
         axes = _AXES | ({"algos": list(variants)} if variants else {}) | grid | block | overrides
         for seed, n_demos, env, name in itertools.product(
-            [_count(seed, "a seed", 0, MAX_SEED) for seed in _listed(axes["seeds"], "seeds")],
-            [_count(n_demos, "n_demos", 1) for n_demos in _listed(axes["n_demos"], "n_demos")],
+            [check_number("a seed", seed, 0, MAX_SEED, whole=True) for seed in _listed(axes["seeds"], "seeds")],
+            [check_count("n_demos", n_demos) for n_demos in _listed(axes["n_demos"], "n_demos")],
             _names(axes["envs"], "envs"),
             _names(axes["algos"], "algos"),
         ):
@@ -162,7 +187,9 @@ def load_grid(path: str | os.PathLike | None = None, **overrides: Any) -> list[R
         runs = list(itertools.islice(_expand(grid, overrides, folder), MAX_RUNS + 1))
         if len(runs) > MAX_RUNS:
             raise ValueError(f"there are over {MAX_RUNS:,} runs: split the grid")
-        json.dumps([(run.hyperparams, run.env_kwargs) for run in runs])  # YAML also has dates, sets and cycles
+        arguments = [each for run in runs for each in (run.hyperparams, run.env_kwargs)]
+        json.dumps(arguments)  # YAML also has dates, sets and cycles
+        _refuse_quoted_booleans(arguments, "")
     except (ValueError, TypeError, yaml.YAMLError) as error:
         raise ValueError(f"{path or 'Bad grid'}: {error}") from error
     return runs

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import os
+import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 FORMAT = "sb3-ilcr-run"
 VERSION = 1
@@ -14,11 +16,36 @@ _LINE_START = json.dumps({"format": FORMAT}).removesuffix("}")
 _REQUIRED = {"id", "settings", "finished"}
 
 Row = dict[str, Any]
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
 
 def digest(value: Any) -> str:
     """A short name for anything that JSON can hold, which changes whenever the value does."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def plain(value: Any) -> Any:
+    """A value as JSON holds it, the same in every process. Classes become their names, and other objects text."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
+    if hasattr(value, "tolist") and not isinstance(value, type):
+        return value.tolist()
+    if isinstance(value, str | int | float | None):
+        return value
+    return value.__name__ if isinstance(value, type) else re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+
+
+def group(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """Group ``items`` by ``key``, in the order of first appearance."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
 
 
 def _read_file(path: Path) -> Iterator[Row]:

@@ -1,97 +1,31 @@
 """Running what is left of a grid, and writing a row as each run ends."""
 
+import json
 import os
 import sys
-import traceback
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch as th
 
-from sb3_ilcr.baselines import ALGORITHMS
-from sb3_ilcr.benchmark.data import Source, random_score
 from sb3_ilcr.benchmark.grid import Run
-from sb3_ilcr.benchmark.hyperparams import default_policy, resolve
 from sb3_ilcr.benchmark.machine import current_commit, n_cores
-from sb3_ilcr.benchmark.rows import FORMAT, VERSION, Row, append_line, digest, read_rows
-from sb3_ilcr.benchmark.training import train
+from sb3_ilcr.benchmark.planning import Plan, Planner
+from sb3_ilcr.benchmark.rows import FORMAT, VERSION, Row, append_line, read_rows
 from sb3_ilcr.benchmark.workers import Job, Outcome, run_locally, run_on_dask
-from sb3_ilcr.common.files import atomic_write
-from sb3_ilcr.envs import is_atari, make_env
-
-ATARI_STEPS = 500_000
-OTHER_STEPS = 200_000
-
-T = TypeVar("T")
-
-
-@dataclass
-class _Plan:
-    """A run with all that decides its result, or with the reason why it cannot start."""
-
-    run: Run
-    settings: dict[str, Any]
-    source: Source
-    error: str | None
-
-    @property
-    def id(self) -> str:
-        return digest(self.settings)
-
-
-class _Planner:
-    """Works out runs, doing only once whatever several of them share."""
-
-    def __init__(self) -> None:
-        self._known: dict[str, Any] = {}
-
-    def _once(self, compute: Callable[[], T], *key: Any) -> T:
-        if (name := digest(key)) not in self._known:
-            self._known[name] = compute()
-        return self._known[name]
-
-    @staticmethod
-    def _build(run: Run) -> tuple[str | None, dict[str, Any], str | None]:
-        try:
-            with closing(make_env(run.env, run.n_envs, env_kwargs=run.env_kwargs)) as env:
-                return run.policy or default_policy(env.observation_space), resolve(run, env), None
-        except Exception:
-            return run.policy, run.hyperparams, traceback.format_exc().strip()
-
-    def plan(self, run: Run) -> _Plan:
-        if run.algo not in ALGORITHMS:
-            raise ValueError(
-                f"Unknown algorithm {run.algo!r}. Choose from {', '.join(ALGORITHMS)}, "
-                "or define a variant whose `algo` is one of these."
-            )
-        default_steps = ATARI_STEPS if is_atari(run.env) else OTHER_STEPS
-        run = replace(run, steps=0 if run.algo == "bc" else default_steps if run.steps is None else run.steps)
-        source = self._once(lambda: Source(run.expert_data, run.env), "source", run.expert_data, run.env)
-        model = (run.algo, run.env, run.env_kwargs, run.n_envs, run.policy, run.hyperparams)
-        policy, hyperparams, error = self._once(lambda: self._build(run), "model", *model)
-        settings = asdict(run) | {"policy": policy, "hyperparams": hyperparams, "data": source.digest(run.n_demos)}
-        del settings["expert_data"]
-        return _Plan(run, settings, source, error)
-
-    def job(self, plan: _Plan, device: str, keep_model: bool) -> Job:
-        run = plan.run
-        data = self._once(lambda: plan.source.pickled(run.n_demos), "data", run.expert_data, run.env, run.n_demos)
-        return partial(train, run, plan.settings["hyperparams"], device, keep_model), data
-
-    def reference(self, plan: _Plan) -> dict[str, float | None]:
-        random = self._once(lambda: random_score(plan.run), "random", plan.run.env, plan.run.env_kwargs)
-        return {"random": random, "expert": plan.source.expert_score}
+from sb3_ilcr.common.checks import check_count
+from sb3_ilcr.common.files import atomic_write, check_writable
+from sb3_ilcr.envs import is_atari
 
 
 def _check_options(workers: int | None, scheduler: str | None, device: str) -> None:
-    if workers is not None and workers < 1:
-        raise ValueError(f"workers must be at least 1, not {workers}")
+    if workers is not None:
+        check_count("workers", workers)
     if device != "auto" and scheduler is None:
         try:
             th.empty(0, device=device)  # SB3 would fall back to the CPU without a word
@@ -99,14 +33,59 @@ def _check_options(workers: int | None, scheduler: str | None, device: str) -> N
             raise ValueError(f"The device {device!r} is not available: {str(error).splitlines()[0]}") from error
 
 
+def _finished(paths: Sequence[str | os.PathLike], commit: str | None) -> set[str]:
+    """The ids of the runs that succeeded, at ``commit`` if one is stated."""
+    return {row["id"] for row in read_rows(paths) if "error" not in row and commit in (None, row.get("commit"))}
+
+
 def _outcomes(
-    plans: list[_Plan], make_job: Callable[[_Plan], Job], workers: int, scheduler: str | None
-) -> Iterator[Outcome]:
+    plans: list[Plan], make_job: Callable[[Plan], Job], workers: int, scheduler: str | None
+) -> Generator[Outcome, None, None]:
     yield from ((index, {"error": plan.error}) for index, plan in enumerate(plans) if plan.error)
     indices = [index for index, plan in enumerate(plans) if not plan.error]
     if jobs := [make_job(plans[index]) for index in indices]:
-        for position, result in run_on_dask(jobs, scheduler) if scheduler else run_locally(jobs, workers):
-            yield indices[position], result
+        with closing(run_on_dask(jobs, scheduler) if scheduler else run_locally(jobs, workers)) as outcomes:
+            yield from ((indices[position], result) for position, result in outcomes)
+
+
+def _make_row(plan: Plan, result: dict[str, Any], origin: dict[str, Any]) -> Row:
+    row = {"format": FORMAT, "version": VERSION, "id": plan.id, "settings": plan.settings, **result, **origin}
+    if "error" not in row:
+        stated = {"expert": plan.source.expert_score, "expert_unknown_because": plan.source.unknown_because}
+        row["reference"] = stated | row["reference"]
+    finished = datetime.now(timezone.utc).isoformat()
+    return row | {"atari": is_atari(plan.run.env), "expert_data": plan.source.names, "finished": finished}
+
+
+def _store(row: Row, file: Path, model: bytes | None, models: Path | None) -> None:
+    """Write the row, and only then the model, which may be what fills the disk."""
+    try:
+        append_line(file, row)
+    except OSError as error:
+        print(json.dumps(row), flush=True)
+        raise OSError(f"Cannot write {file}: {error}. Add the row printed above to it, and run again.") from error
+    if models is not None and model is not None:
+        try:
+            with atomic_write(models / f"{row['id']}.zip") as stream:
+                stream.write(model)
+        except OSError as error:
+            row["model_error"] = str(error)
+
+
+def _print_progress(row: Row, progress: str) -> None:
+    if "error" in row:
+        print(f"{progress} FAILED: {row['error'].splitlines()[-1]}", file=sys.stderr, flush=True)
+        return
+    notes = [f"score {row['score']:.1f}"]
+    if row["env_steps"] and row.get("pretrained_scores"):
+        notes.append(f"clone {row['pretrained_score']:.1f}")
+    if row["success_rate"] is not None:
+        notes.append(f"success rate {row['success_rate']:.2f}")
+    if row["n_cut"]:
+        notes.append(f"{row['n_cut']} of {len(row['scores'])} games cut short")
+    print(f"{progress}: {', '.join(notes)} in {row['wall_time']['total']:.0f} s", flush=True)
+    if "model_error" in row:
+        print(f"{progress}: the row is kept, but its model was NOT saved: {row['model_error']}", file=sys.stderr)
 
 
 def run_grid(
@@ -123,56 +102,47 @@ def run_grid(
     """
     Do the runs that have no successful row yet, printing progress, and return their rows.
 
+    A row holds ``error`` if its run failed, and ``model_error`` if only its model could not be saved.
+
     :param runs: The grid, from :func:`sb3_ilcr.benchmark.grid.load_grid`
     :param out: A ``.jsonl`` file to add the rows to, or a folder in which they get a new file
     :param done: More files or folders of results, which are only read
-    :param save_models: A folder for each run's final model, as ``<id>.zip``
+    :param save_models: A folder for each run's final model, as ``<id>.zip``. Runs in ``out`` that lack one are redone.
     :param workers: The number of runs at a time on this machine; by default its cores
     :param scheduler: The address of a Dask scheduler, whose workers then do the runs
     :param device: PyTorch's device
-    :param commit: The commit to record; by default git is asked
+    :param commit: The commit to record, in place of git's. Rows of another commit then do not count as finished.
     :param dry_run: Only print the runs that are left
     """
     _check_options(workers, scheduler, device)
-    out = Path(out).expanduser()
-    finished = {row["id"] for row in read_rows([*done, *[out] * out.exists()]) if "error" not in row}
-    planner = _Planner()
+    out, models = Path(out).expanduser(), None if save_models is None else Path(save_models).expanduser()
+    own = _finished([out] * out.exists(), commit)
+    finished = _finished(done, commit) | {each for each in own if not models or (models / f"{each}.zip").exists()}
+    planner = Planner()
     plans = {plan.id: plan for plan in map(planner.plan, runs)}
     left = [plan for run_id, plan in plans.items() if run_id not in finished]
     print(f"{len(plans)} runs: {len(plans) - len(left)} finished, {len(left)} left", flush=True)
     if dry_run:
         for plan in left:
-            print(
-                f"{plan.run}: "
-                + (f"will fail: {plan.error.splitlines()[-1]}" if plan.error else f"{plan.run.steps} steps")
-            )
+            outlook = f"will fail: {plan.error.splitlines()[-1]}" if plan.error else f"{plan.settings['steps']} steps"
+            print(f"{plan.run}: {outlook}")
+    if dry_run or not left:
         return []
 
-    # Whatever can go wrong outside the runs should do so before they start.
     file = out if out.suffix == ".jsonl" else out / f"runs-{uuid.uuid4().hex[:8]}.jsonl"
-    for folder in filter(None, [file.parent, save_models]):
-        Path(folder).expanduser().mkdir(parents=True, exist_ok=True)
-    references = {plan.id: planner.reference(plan) for plan in left if not plan.error}
-    commit = commit or current_commit()
+    check_writable(file)
+    if models is not None:
+        check_writable(models / f"{left[0].id}.zip")
+    origin = {"commit": commit or current_commit(), "commit_stated": commit is not None}
 
     rows: list[Row] = []
-    make_job = partial(planner.job, device=device, keep_model=save_models is not None)
-    for index, result in _outcomes(left, make_job, workers or n_cores(), scheduler):
-        plan, model = left[index], result.pop("model", None)
-        if save_models is not None and model:
-            with atomic_write(Path(save_models) / f"{plan.id}.zip") as stream:
-                stream.write(model)
-        row = {"format": FORMAT, "version": VERSION, "id": plan.id, "settings": plan.settings, **result}
-        row |= {"reference": references.get(plan.id), "atari": is_atari(plan.run.env), "commit": commit}
-        row |= {"expert_data": plan.source.names, "finished": datetime.now(timezone.utc).isoformat()}
-        append_line(file, row)
-        rows.append(row)
-        progress = f"[{len(rows)}/{len(left)}] {plan.run}"
-        if "error" in row:
-            print(f"{progress} FAILED: {row['error'].splitlines()[-1]}", file=sys.stderr, flush=True)
-        else:
-            print(f"{progress}: score {row['score']:.1f} in {row['wall_time']['total']:.0f} s", flush=True)
-    if rows:
-        n_failed = sum("error" in row for row in rows)
-        print(f"Wrote {file}" + (f". {n_failed} failed: their rows hold the tracebacks." if n_failed else ""))
+    make_job = partial(planner.job, device=device, keep_model=models is not None)
+    with closing(_outcomes(left, make_job, workers or n_cores(), scheduler)) as outcomes:
+        for index, result in outcomes:
+            model = result.pop("model", None)
+            rows.append(_make_row(left[index], result, origin))
+            _store(rows[-1], file, model, models)
+            _print_progress(rows[-1], f"[{len(rows)}/{len(left)}] {left[index].run}")
+    n_failed = sum("error" in row for row in rows)
+    print(f"Wrote {file}" + (f". {n_failed} failed: their rows hold the tracebacks." if n_failed else ""))
     return rows

@@ -4,71 +4,100 @@ Running jobs, each in a fresh process with one thread, on this machine or on Das
 A process of its own keeps a run's random streams apart from its neighbours', and a crash from stopping them.
 """
 
+import multiprocessing
 import os
 import pickle
-import subprocess
 import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Generator, Sequence
 from contextlib import suppress
-from functools import partial
-from multiprocessing.pool import ThreadPool
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from types import ModuleType
 from typing import Any
 
-#: A picklable function with no arguments but its shared input, and that input, already pickled
-Job = tuple[Callable[[Any], dict[str, Any]], bytes]
+#: A function that returns a dict, and its one argument, which many jobs may share. Both are pickled, so that a new
+#: process can limit its threads before it imports PyTorch.
+Job = tuple[bytes, bytes]
 Outcome = tuple[int, dict[str, Any]]
 
-_ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
-)
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
+_starting = threading.Lock()
 
 
-def _isolated(index: int, function: bytes, argument: bytes) -> Outcome:
-    environment = {**os.environ, **_ONE_THREAD, "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-m", __name__]
-    with (
-        suppress(BrokenPipeError),
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as process,
-    ):
-        assert process.stdin is not None and process.stdout is not None
-        process.stdin.writelines([function, argument])
-        process.stdin.flush()
-        with suppress(EOFError, pickle.UnpicklingError):
-            return index, pickle.load(process.stdout)
-    return index, {"error": f"The run's process died with status {process.returncode}. Did it run out of memory?"}
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
 
 
-def _serve() -> None:
-    """Run the job on standard input and answer on standard output. Stop as soon as nobody waits for the answer."""
+def _work(job: Job, results: Connection) -> None:
+    os.environ.update(dict.fromkeys(_THREAD_LIMITS, "1"))
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    with suppress(KeyboardInterrupt):
+        try:
+            function, argument = map(pickle.loads, job)
+            result = function(argument)
+        except Exception:
+            result = {"error": traceback.format_exc().strip()}
+        results.send(result)
 
-    def exit_with_parent() -> None:
-        os.read(0, 1)
-        os._exit(1)
 
-    answer = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+def _start(job: Job) -> tuple[Any, BaseProcess]:
+    """Start a job, and return the connection on which its result arrives, and its process."""
+    context = multiprocessing.get_context("spawn")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=_work, args=(job, sender))
+    with _starting, sender:
+        # A spawned process would run the caller's script again, and with it the grid. No job needs that script.
+        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            process.start()
+        finally:
+            sys.modules["__main__"] = main
+    return receiver, process
+
+
+def _finish(receiver: Any, process: BaseProcess) -> dict[str, Any]:
     try:
-        function, argument = pickle.load(sys.stdin.buffer), pickle.load(sys.stdin.buffer)
-        threading.Thread(target=exit_with_parent, daemon=True).start()
-        result = function(argument)
-    except Exception:
-        result = {"error": traceback.format_exc().strip()}
-    sys.stdout.flush()
-    with answer:
-        pickle.dump(result, answer)
+        with receiver:
+            result = receiver.recv()
+    except (EOFError, OSError):
+        result = None
+    process.join(timeout=10)
+    process.kill()  # An env's own threads may keep it alive
+    return result or {"error": f"The run's process died with status {process.exitcode}. Did it run out of memory?"}
 
 
-def run_locally(jobs: Sequence[Job], workers: int) -> Iterator[Outcome]:
+def run_locally(jobs: Sequence[Job], workers: int) -> Generator[Outcome, None, None]:
     """Start the jobs in order, ``workers`` at a time, and yield each one's index and result as it finishes."""
-    calls = [partial(_isolated, index, pickle.dumps(function), data) for index, (function, data) in enumerate(jobs)]
-    with ThreadPool(workers) as pool:
-        yield from pool.imap_unordered(lambda call: call(), calls)
+    waiting = deque(enumerate(jobs))
+    running: dict[Any, tuple[int, BaseProcess]] = {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < workers:
+                index, job = waiting.popleft()
+                receiver, process = _start(job)
+                running[receiver] = index, process
+            for receiver in wait(running):
+                index, process = running.pop(receiver)
+                yield index, _finish(receiver, process)
+    finally:
+        for _, process in running.values():
+            process.kill()
 
 
-def run_on_dask(jobs: Sequence[Job], scheduler: str) -> Iterator[Outcome]:
+def _dask_task(function: bytes, argument: bytes) -> dict[str, Any]:
+    # Dask's workers are daemons, which may not start processes lest those outlive them. These never do.
+    multiprocessing.current_process().daemon = False
+    return _finish(*_start((function, argument)))
+
+
+def run_on_dask(jobs: Sequence[Job], scheduler: str) -> Generator[Outcome, None, None]:
     """The same on a Dask cluster, which starts a lost worker's jobs again on another."""
     try:
         from distributed import Client, as_completed
@@ -81,18 +110,13 @@ def run_on_dask(jobs: Sequence[Job], scheduler: str) -> Iterator[Outcome]:
             warnings.filterwarnings("ignore", "Sending large graph")
             shared = {data: client.submit(bytes, data) for data in {data for _, data in jobs}}
         futures = {
-            client.submit(_isolated, index, pickle.dumps(function), shared[data], priority=-index, pure=False): index
+            client.submit(_dask_task, function, shared[data], priority=-index, pure=False): index
             for index, (function, data) in enumerate(jobs)
         }
         for future in as_completed(futures, loop=client.loop):
             try:
-                outcome = future.result()
+                result = future.result()
             except Exception as error:
-                outcome = futures[future], {"error": f"Dask lost the run: {error!r}"}
+                result = {"error": f"Dask lost the run: {error!r}"}
             future.release()
-            yield outcome
-
-
-if __name__ == "__main__":
-    with suppress(KeyboardInterrupt):
-        _serve()
+            yield futures[future], result

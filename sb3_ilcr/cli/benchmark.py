@@ -2,25 +2,32 @@
 
 import argparse
 
+from sb3_ilcr.cli._options import add_columns_option
+
 _GRID_KEYS = (
     *("algos", "envs", "n_demos", "seeds", "steps", "subsample"),
-    *("expert_data", "n_envs", "eval_episodes", "eval_pretrained"),
+    *("expert_data", "columns", "fresh_demos", "n_envs", "eval_episodes", "eval_pretrained"),
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("grid", nargs="?", help="a YAML file that describes the grid")
+    switch = argparse.BooleanOptionalAction
     grid = parser.add_argument_group("the grid", "Each of these replaces the file's value everywhere.")
-    grid.add_argument("--algos", nargs="+", metavar="NAME", help="ilcr, bc, gail, dril, sqil, constant or a variant")
+    grid.add_argument(
+        "--algos", nargs="+", metavar="NAME", help="ilcr, paper-form, bc, mse, gail, dril, sqil, constant or a variant"
+    )
     grid.add_argument("--envs", nargs="+", metavar="ID", help="Gymnasium ids")
     grid.add_argument("--n-demos", nargs="+", type=int, metavar="N", help="numbers of demonstrations (default: 3)")
     grid.add_argument("--seeds", nargs="+", type=int, metavar="SEED", help="(default: 0)")
-    grid.add_argument("--steps", type=float, metavar="N", help="env steps (default: 5e5 on Atari, else 2e5)")
+    grid.add_argument("--steps", type=float, metavar="N", help="env steps (default: the algorithm's own)")
     grid.add_argument("--subsample", type=int, metavar="K", help="keep every Kth expert step (default: 1)")
     grid.add_argument("--expert-data", nargs="+", metavar="PATH", help="your demonstrations (default: bundled)")
+    add_columns_option(parser)
+    grid.add_argument("--fresh-demos", action=switch, help="give each seed other demonstrations (default: no)")
     grid.add_argument("--n-envs", type=int, metavar="N", help="copies of the env in training (default: 8)")
     grid.add_argument("--eval-episodes", type=int, metavar="N", help="games in a run's score (default: 24)")
-    grid.add_argument("--eval-pretrained", action="store_const", const=True, help="score after pre-training too")
+    grid.add_argument("--eval-pretrained", action=switch, help="score each run's own clone too (default: yes)")
 
     running = parser.add_argument_group("running it")
     running.add_argument("--out", default="results", help="a folder or .jsonl file for the rows (default: results)")
@@ -30,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where.add_argument("--workers", type=int, metavar="N", help="runs at a time on this machine (default: its cores)")
     where.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler's workers")
     running.add_argument("--device", default="auto", help="PyTorch's device (default: auto)")
-    running.add_argument("--commit", help="the commit to record (default: asked of git)")
+    running.add_argument("--commit", help="the commit to record, whose rows alone count as done (default: git's)")
     running.add_argument("--dry-run", action="store_true", help="list the runs that are left, and train nothing")
 
 
@@ -47,4 +54,4 @@ def run(args: argparse.Namespace) -> int:
 
     options = ("done", "save_models", "workers", "scheduler", "device", "commit", "dry_run")
     rows = run_grid(runs, args.out, **{key: getattr(args, key) for key in options})
-    return int(any("error" in row for row in rows))
+    return int(any("error" in row or "model_error" in row for row in rows))

@@ -15,13 +15,14 @@ import pytest
 import torch as th
 from stable_baselines3.common.torch_layers import NatureCNN
 
-from sb3_ilcr import ILCR
+from sb3_ilcr import ILCR, PAPER_FORM
 from sb3_ilcr.baselines import ALGORITHMS
-from sb3_ilcr.benchmark import runner
+from sb3_ilcr.benchmark import runner, training
 from sb3_ilcr.benchmark.grid import Run, load_grid
-from sb3_ilcr.benchmark.hyperparams import make_model, resolve
+from sb3_ilcr.benchmark.hyperparams import find_algorithm, make_model
+from sb3_ilcr.benchmark.planning import Planner
 from sb3_ilcr.benchmark.rows import read_rows
-from sb3_ilcr.benchmark.training import train
+from sb3_ilcr.benchmark.training import resolve, train
 from sb3_ilcr.benchmark.workers import run_locally
 from sb3_ilcr.cli import main
 from sb3_ilcr.demos.bundled import bundled_scores, load_bundled
@@ -34,7 +35,6 @@ n_demos: [1]
 steps: 512
 n_envs: 2
 eval_episodes: 2
-eval_pretrained: true
 variants:
   quick: {algo: ilcr, pretrain_steps: 5, n_steps: 128, n_epochs: 1, learning_rate: lin_1e-3}
   bc: {pretrain_steps: 5}
@@ -45,10 +45,10 @@ QUICK.hyperparams.update(pretrain_steps=5, n_steps=128, n_epochs=1)
 
 
 def run_id(run):
-    return runner._Planner().plan(run).id
+    return Planner().plan(run).id
 
 
-def own_data(path, change=0.0, rewards=True):
+def own_data(path, change=0.0):
     """Two CartPole episodes in one plain file."""
     episodes = load_bundled("CartPole-v1", 2).episodes
     arrays = {
@@ -56,7 +56,7 @@ def own_data(path, change=0.0, rewards=True):
         "actions": np.concatenate([episode.actions[:40] for episode in episodes]),
         "episode_starts": np.arange(80) % 40 == 0,
     }
-    np.savez(path, **arrays, **({"rewards": np.ones(80)} if rewards else {}))
+    np.savez(path, **arrays, rewards=np.ones(80))
     return str(path)
 
 
@@ -84,7 +84,8 @@ def test_a_grid_runs_resumes_and_is_reported(tmp_path, monkeypatch, capsys):
     assert "3 runs: 1 finished, 2 left\nquick on CartPole-v1, n_demos=1, seed=0: 1000 steps" in capsys.readouterr().out
 
     assert main(["report"]) == 0
-    assert f"| quick | {quick['score']:.1f} (n=1) |" in capsys.readouterr().out
+    lines = f"| quick | {quick['score']:.1f} (n=1) |\n| quick, clone | {quick['pretrained_score']:.1f} (n=1) |"
+    assert lines in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -111,24 +112,41 @@ def test_a_changed_default_is_another_run(monkeypatch):
         def __init__(self, *args, **kwargs):
             super().__init__(*args, **{"gamma": 0.5} | kwargs)
 
-    plan = runner._Planner().plan(QUICK)
+    plan = Planner().plan(QUICK)
     spelled_out = replace(QUICK, hyperparams=QUICK.hyperparams | {"gamma": plan.settings["hyperparams"]["gamma"]})
     assert run_id(spelled_out) == plan.id
     monkeypatch.setitem(ALGORITHMS, "ilcr", Retuned)
     assert run_id(spelled_out) == plan.id != run_id(QUICK)
     with pytest.raises(ValueError, match="other defaults"):
-        train(QUICK, plan.settings["hyperparams"], "cpu", False, "bundled")
+        train(QUICK, plan.settings, "cpu", False, None)
 
 
 @pytest.mark.parametrize("algo", ["ilcr", "bc", "sqil"])
 def test_a_row_states_the_network_that_was_built(algo):
-    policy = resolve(replace(QUICK, algo=algo, hyperparams={}), make_env("CartPole-v1", 1))["policy_kwargs"]
-    assert (policy["activation_fn"], policy["net_arch"], policy["fit_inputs"]) == ("ELU", [128, 128], True)
+    policy = resolve(replace(QUICK, algo=algo, hyperparams={}), make_env("CartPole-v1", 1))
+    policy = policy["hyperparams"]["policy_kwargs"]
+    built = ALGORITHMS[algo]("MlpPolicy", "CartPole-v1").cloner
+    assert (policy["activation_fn"], policy["net_arch"]) == (built.activation_fn.__name__, built.net_arch)
+
+
+def test_steps_default_to_the_algorithms_own():
+    steps = resolve(replace(QUICK, steps=None), make_env("CartPole-v1", 1))["steps"]
+    assert steps == ILCR.defaults["total_timesteps"].vectors
+
+
+def test_the_papers_form_is_built_in_and_can_be_varied():
+    run = replace(QUICK, algo="paper-form", hyperparams={"policy_kwargs": {"activation_fn": "GELU"}})
+    model = make_model(run, make_env("PongNoFrameskip-v4", 1))
+    assert (model.energy_loss, model.policy.features_extractor_class) == ("ratio", NatureCNN)
+    assert model.policy.activation_fn is th.nn.GELU
+    assert make_model(run, make_env("CartPole-v1", 1)).energy_loss == "ratio"
+    assert "activation_fn" not in PAPER_FORM["policy_kwargs"]
+    assert PAPER_FORM["policy_kwargs"]["features_extractor_class"] is NatureCNN
 
 
 def test_data_counts_by_content_and_not_by_name(tmp_path):
     first = run_id(replace(QUICK, expert_data=own_data(tmp_path / "a.npz")))
-    assert run_id(replace(QUICK, expert_data=own_data(tmp_path / "b.npz", rewards=False))) == first
+    assert run_id(replace(QUICK, expert_data=own_data(tmp_path / "b.npz"))) == first
     assert run_id(replace(QUICK, expert_data=own_data(tmp_path / "a.npz", change=0.01))) != first
 
 
@@ -164,7 +182,8 @@ def test_a_mistake_stops_the_grid_before_it_starts(tmp_path, capsys, flags, mess
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
-def test_every_algorithm_completes_an_atari_run(algo):
+def test_every_algorithm_completes_an_atari_run(algo, monkeypatch):
+    monkeypatch.setattr(training, "measure_reference", lambda run: {})
     own = {"bc": {}, "sqil": {"buffer_size": 100, "learning_starts": 8}, "dril": {"n_steps": 32, "ensemble_steps": 1}}
     hyperparams = own.get(algo, {"n_steps": 32})
     hyperparams = {"pretrain_steps": 1, "batch_size": 16} | hyperparams
@@ -180,10 +199,22 @@ def test_every_algorithm_completes_an_atari_run(algo):
 
 def test_a_crash_or_an_error_stops_only_its_own_job():
     jobs = [(os._exit, 3), (int, "x"), (dict, {"score": 1})]
-    results = dict(run_locally([(function, pickle.dumps(argument)) for function, argument in jobs], workers=2))
+    results = dict(
+        run_locally([(pickle.dumps(function), pickle.dumps(argument)) for function, argument in jobs], workers=2)
+    )
     assert "died with status 3" in results[0]["error"]
     assert results[1]["error"].endswith("invalid literal for int() with base 10: 'x'")
     assert results[2] == {"score": 1}
+
+
+def test_jobs_run_from_a_script_with_no_main_guard_and_from_a_daemon(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import multiprocessing, pickle\n"
+        "from sb3_ilcr.benchmark.workers import _dask_task\n"
+        "multiprocessing.current_process().daemon = True\n"
+        "print(_dask_task(pickle.dumps(dict), pickle.dumps({'score': 1})))"
+    )
+    assert subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True) == "{'score': 1}\n"
 
 
 def wait_for(condition):
@@ -207,6 +238,9 @@ def test_a_dask_worker_may_die_in_mid_run(tmp_path, request):
         request.addfinalizer(lambda: process.poll() is None and (process.kill(), process.wait()))
         return process
 
+    def running(worker):
+        return [child for child in worker.children() if "--multiprocessing-fork" in child.cmdline()]
+
     (tmp_path / "cluster").mkdir()
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -220,10 +254,10 @@ def test_a_dask_worker_may_die_in_mid_run(tmp_path, request):
     runs = [replace(QUICK, seed=seed, expert_data=data) for seed in range(2)]
     with ThreadPoolExecutor() as pool:
         grid = pool.submit(partial(runner.run_grid, runs, tmp_path / "rows.jsonl", scheduler=address))
-        victim = wait_for(lambda: next((worker for worker in workers if worker.children()), None) or grid.done())
+        victim = wait_for(lambda: next((worker for worker in workers if running(worker)), None) or grid.done())
         assert not grid.done(), grid.result()
         os.remove(data)  # Workers need no file of the client's
-        (orphan,) = victim.children()
+        (orphan,) = running(victim)
         victim.kill()
         rows = grid.result(timeout=240)
     assert sorted((row["settings"]["seed"], row["env_steps"]) for row in rows) == [(0, 256), (1, 256)]
@@ -234,4 +268,4 @@ def test_a_dask_worker_may_die_in_mid_run(tmp_path, request):
 
 @pytest.mark.parametrize("path", sorted(Path(__file__).parents[2].glob("benchmarks/*.yml")), ids=lambda path: path.name)
 def test_the_projects_grids_load(path):
-    assert {run.algo for run in load_grid(path)} <= ALGORITHMS.keys()
+    assert all(find_algorithm(run.algo) for run in load_grid(path))

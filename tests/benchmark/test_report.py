@@ -1,13 +1,14 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from sb3_ilcr.benchmark.cells import estimate, make_cells
-from sb3_ilcr.benchmark.figures import plot_curves, plot_scores
+from sb3_ilcr.benchmark.report.cells import estimate, make_cells
+from sb3_ilcr.benchmark.report.figures import plot_curves, plot_scores
+from sb3_ilcr.benchmark.report.tables import markdown
 from sb3_ilcr.benchmark.rows import append_line, digest, read_rows
-from sb3_ilcr.benchmark.tables import markdown
 from sb3_ilcr.cli import main
 
 
@@ -70,6 +71,54 @@ def test_the_overall_score_needs_every_env():
 def test_different_settings_are_never_pooled(change, labels):
     settings = {"steps": 1, "hyperparams": {"gamma": 0.9}}
     assert [cell.label for cell in make_cells([row(30, **settings), row(50, 1, **settings | change)])] == labels
+
+
+def test_other_code_or_another_expert_is_never_pooled():
+    def labels(first, second):
+        return [cell.label for cell in make_cells([first, second])]
+
+    a, b = row(30, code="a") | {"commit": "old"}, row(50, 1, code="a") | {"commit": "new"}
+    assert labels(a, b) == ["ilcr"]
+    assert labels(a, row(50, 1, code="b")) == ["ilcr (code=a)", "ilcr (code=b)"]
+    by_commit = ["ilcr (commit=new)", "ilcr (commit=old)"]
+    assert labels(a | {"commit_stated": True}, b | {"commit_stated": True}) == by_commit
+    assert labels(row(30) | {"commit": "old"}, row(50, 1) | {"commit": "new"}) == by_commit
+    assert labels(row(30), row(50, 1, expert=55)) == ["ilcr (expert_score=110)", "ilcr (expert_score=55)"]
+
+
+def test_an_unequal_comparison_shows():
+    rows = [row(30, subsample=1, steps=9), row(30, name="gail", subsample=1, steps=3)]
+    rows.append(row(30, name="bc", subsample=100, steps=0))
+    assert [cell.label for cell in make_cells(rows)] == ["bc (subsample=100)", "gail (steps=3)", "ilcr"]
+    assert "different code" not in table(*rows)
+    assert "| b |  | None | bc | A-v0 | 1 |" in table(row(30, code="a"), row(30, name="bc", code="b"))
+
+
+def test_the_clone_and_the_gain_stand_under_the_final_score():
+    first = row(60) | {"pretrained_scores": [20], "success_rate": 0.9, "pretrained_success_rate": 0.5}
+    second = row(40, seed=1) | {"pretrained_scores": [40], "success_rate": 0.7, "pretrained_success_rate": 0.7}
+    text = table(first, second, row(20, name="bc") | {"pretrained_scores": [20], "env_steps": 0})
+    assert "| ilcr | 50.0 ± 14.1 (n=2) |\n| ilcr, clone | 30.0 ± 14.1 (n=2) |\n| ilcr, gain | +20.0 ± 28.3" in text
+    assert "| ilcr, clone | 0.20 [0.10, 0.30] (n=2) |\n| ilcr, gain | +0.20 [0.00, 0.40] (n=2) |" in text
+    assert "| ilcr | 0.80 ± 0.14 (n=2) |\n| ilcr, clone | 0.60 ± 0.14 (n=2) |\n| ilcr, gain | +0.20 ± 0.28" in text
+    assert "bc, clone" not in text
+
+
+def test_the_capped_mean_limits_each_env_to_between_0_and_1():
+    text = table(row(310), row(-90, env="B-v0"), row(60, env="C-v0"))
+    assert "| ilcr | 3.00 (n=1) | -1.00 (n=1) | 0.50 (n=1) | 0.83 | 0.83 | 0.50 |" in text
+
+
+def test_an_expert_below_random_play_gives_no_scale():
+    text = table(row(0, expert=5))
+    assert "| ilcr | - |" in text and "not above random play" in text
+
+
+def test_the_first_releases_rows_give_its_table(tmp_path, capsys):
+    assert main(["report", str(Path(__file__).parent / "data"), "--out", str(tmp_path)]) == 0
+    text = capsys.readouterr().out
+    assert "| ilcr | 0.84 [0.80, 0.87] (n=2) |" in text
+    assert "| ilcr | 38.8 ± 1.1 (n=2) |" in text
 
 
 def test_a_seed_counts_once():

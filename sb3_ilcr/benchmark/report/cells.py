@@ -1,18 +1,19 @@
 """Grouping result rows into cells: the seeds of one method on one env with one number of demonstrations."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
 import numpy as np
 from scipy import stats
 
-from sb3_ilcr.benchmark.rows import Row, digest
+from sb3_ilcr.benchmark.report.labels import label_rows
+from sb3_ilcr.benchmark.rows import Row, group
 
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
+
+def short_name(env_id: str) -> str:
+    """An env's id without the suffix that every Atari game has, or the prefix of the package's own tasks."""
+    return env_id.removesuffix("NoFrameskip-v4").removeprefix("sb3_ilcr.benchmark.tasks:ilcr/")
 
 
 @dataclass
@@ -37,50 +38,46 @@ class Cell:
         return np.array([np.mean(row["scores"]) for row in self.rows])
 
     @property
-    def pretrained_scores(self) -> np.ndarray:
-        """The same for the policy before its first env step, of the runs that evaluated it."""
-        return np.array([np.mean(row["pretrained_scores"]) for row in self.rows if row.get("pretrained_scores")])
+    def expert_success_rate(self) -> float | None:
+        """That of the demonstrator, if there is one."""
+        return self.rows[0]["reference"].get("expert_success_rate")
+
+    @property
+    def unscaled_because(self) -> str | None:
+        """Why there is no scale from random play to the expert, if there is none."""
+        if self.random is None or self.expert is None:
+            return self.rows[0].get("reference", {}).get("expert_unknown_because") or "the expert's score is unknown"
+        return "the expert's score is not above random play's" if self.expert <= self.random else None
 
     @property
     def normalised(self) -> np.ndarray | None:
         """The scores on a scale from random play (0) to the expert (1), if there is such a scale."""
-        if self.random is None or self.expert is None or self.expert == self.random:
+        return self.sample("normalised")
+
+    def sample(self, measure: str, stage: str = "final") -> np.ndarray | None:
+        """
+        One number for each run that has it, or None if no run does.
+
+        :param measure: "score", "normalised" or "success"
+        :param stage: "final", "clone", or "gain" for their difference. A run with no env steps has only the first.
+        """
+        key = "success_rate" if measure == "success" else "scores"
+        fields = {"final": [key], "clone": [f"pretrained_{key}"], "gain": [key, f"pretrained_{key}"]}[stage]
+        rows = [row for row in self.rows if stage == "final" or row.get("env_steps") != 0]
+        rows = [row for row in rows if all(row.get(field) is not None for field in fields)]
+        values = np.array([[np.mean(row[field]) for row in rows] for field in fields])
+        if not rows or (measure == "normalised" and self.unscaled_because):
             return None
-        return (self.scores - self.random) / (self.expert - self.random)
-
-
-def group(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    """Group ``items`` by ``key``, in the order of first appearance."""
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
+        if measure == "normalised":
+            assert self.random is not None and self.expert is not None
+            values = (values - self.random) / (self.expert - self.random)
+        return values[0] - values[1] if stage == "gain" else values[0]
 
 
 def sections(cells: list[Cell]) -> list[list[Cell]]:
     """The cells that belong side by side: those of one number of demonstrations, with Atari games first and apart."""
     groups = group(cells, lambda cell: (not cell.atari, cell.n_demos))
     return [groups[key] for key in sorted(groups)]
-
-
-def _flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat
-
-
-def _labelled(rows: list[Row]) -> Iterable[tuple[str, Row]]:
-    """Label the rows of one name on one env. Where their settings differ, so do the labels, which say how."""
-    flat = [_flatten(row["settings"]) for row in rows]
-    # More demonstrations are other data by nature; only other data at the same count is another experiment.
-    data_differs = len({(each["n_demos"], each["data"]) for each in flat}) > len({each["n_demos"] for each in flat})
-    ignored = {"seed", "n_demos", "eval_pretrained", *([] if data_differs else ["data"])}
-    keys = [key for key in sorted(set().union(*flat) - ignored) if len({repr(each.get(key)) for each in flat}) > 1]
-    for row, settings in zip(rows, flat, strict=True):
-        detail = ", ".join(f"{key.rpartition('.')[2]}={settings.get(key)}" for key in keys)
-        detail = detail if len(detail) <= 48 else f"settings {digest(detail)[:6]}"
-        yield settings["name"] + (f" ({detail})" if detail else ""), row
 
 
 def make_cells(rows: list[Row], expert_scores: dict[str, float] | None = None) -> list[Cell]:
@@ -92,9 +89,9 @@ def make_cells(rows: list[Row], expert_scores: dict[str, float] | None = None) -
     """
     finished = (row for row in rows if "error" not in row)
     cells = []
-    for (env, _), named in group(finished, lambda row: (row["settings"]["env"], row["settings"]["name"])).items():
-        labelled = group(_labelled(named), lambda pair: (pair[0], pair[1]["settings"]["n_demos"]))
-        for (label, n_demos), pairs in labelled.items():
+    for env, played in group(finished, lambda row: row["settings"]["env"]).items():
+        labelled = zip(label_rows(played), played, strict=True)
+        for (label, n_demos), pairs in group(labelled, lambda pair: (pair[0], pair[1]["settings"]["n_demos"])).items():
             by_seed = {row["settings"]["seed"]: row for _, row in pairs}
             reference = pairs[-1][1]["reference"]
             expert = (expert_scores or {}).get(env, reference["expert"])

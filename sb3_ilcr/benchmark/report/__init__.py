@@ -4,14 +4,14 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from sb3_ilcr.benchmark.cells import make_cells
-from sb3_ilcr.benchmark.figures import plot_curves, plot_scores
+from sb3_ilcr.benchmark.report.cells import make_cells
+from sb3_ilcr.benchmark.report.figures import plot_curves, plot_scores
+from sb3_ilcr.benchmark.report.tables import markdown
 from sb3_ilcr.benchmark.rows import Row
-from sb3_ilcr.benchmark.tables import markdown
 from sb3_ilcr.common.files import atomic_write
 
 #: These come first, so that each keeps its colour from one report to the next.
-_USUAL_ORDER = ("ilcr", "bc", "gail", "dril", "sqil", "constant")
+_USUAL_ORDER = ("ilcr", "bc", "gail", "dril", "sqil", "constant", "paper-form", "mse")
 
 
 def _check_known(rows: list[Row], key: str, wanted: Sequence) -> None:

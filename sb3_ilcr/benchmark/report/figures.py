@@ -9,18 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from sb3_ilcr.benchmark.cells import Cell, group, sections
+from sb3_ilcr.benchmark.report.cells import Cell, sections, short_name
+from sb3_ilcr.benchmark.rows import group
 
 _MARKERS = "osD^vPX"
 _GREY = "0.35"
 _MAX_COLUMNS = 4
 
 _Draw = Callable[[Axes, list[Cell], dict[str, dict[str, Any]]], None]
-
-
-def short_name(env_id: str) -> str:
-    """An env's id without the suffix that every Atari game has."""
-    return env_id.removesuffix("NoFrameskip-v4")
 
 
 def _figure(bands: Iterable[list[Cell]], title: Callable[[Cell], str], draw: _Draw, labels: list[str]) -> Figure:
