@@ -1,6 +1,7 @@
 """The expert's steps, ready to sample."""
 
 import hashlib
+import warnings
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ilcr.common.checks import check_count
 from sb3_ilcr.demos import Columns, Demonstrations, EnvInfo, ExpertData
+from sb3_ilcr.demos.conversion.checks.findings import spread
+from sb3_ilcr.demos.conversion.checks.origin import check_origin
 from sb3_ilcr.demos.conversion.to_env import convert_to_env
 from sb3_ilcr.demos.episodes import Observations
 from sb3_ilcr.demos.live_env import describe_env
@@ -54,6 +57,8 @@ class ExpertBuffer:
         info = describe_env(env)
         demos = _load(expert_data, info, n_demos, columns)
         self._converted = converted = convert_to_env(demos, env)
+        for doubt in check_origin(demos, converted).doubts:
+            warnings.warn(doubt, stacklevel=2)
         self.device = get_device(device)
         self.conversions = converted.conversions
         self.n_demos = demos.n_demos
@@ -121,7 +126,7 @@ class ExpertBuffer:
 
     def spread(self, limit: int) -> np.ndarray:
         """The indices of at most ``limit`` steps, spread evenly over all."""
-        return np.linspace(0, len(self) - 1, min(limit, len(self))).astype(int)
+        return spread(len(self), limit)
 
     def sample(self, batch_size: int, among: np.ndarray | None = None) -> ExpertSamples:
         """

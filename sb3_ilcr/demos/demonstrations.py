@@ -89,7 +89,8 @@ class Demonstrations:
 
     def without_env(self) -> "Demonstrations":
         """The same data with no record of its env, to train on purpose in another one."""
-        return Demonstrations([replace(game, env=None) for game in self.games], self.games_per_demo, self.notes)
+        games = [replace(game, env=None, any_env=True) for game in self.games]
+        return Demonstrations(games, self.games_per_demo, self.notes)
 
     def select(self, indices: int | slice | Iterable[int]) -> "Demonstrations":
         """

@@ -132,11 +132,13 @@ class Game:
     :param episodes: The episodes, in order
     :param score: The true return. The default is the sum of the episodes' rewards, if all have some.
     :param env: The env that it was played in, if known
+    :param any_env: Whether to train on it without comparing its content with the env's
     """
 
     episodes: list[Episode]
     score: float | None = None
     env: EnvInfo | None = None
+    any_env: bool = False
 
     def __post_init__(self) -> None:
         if not self.episodes:

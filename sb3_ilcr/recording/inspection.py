@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_ilcr.buffers import ExpertBuffer
 from sb3_ilcr.common.observations import parts
 from sb3_ilcr.demos import Demonstrations, EnvInfo, Episode, Game
+from sb3_ilcr.demos.conversion.checks.origin import check_origin
 from sb3_ilcr.demos.conversion.to_env import convert_to_env
 from sb3_ilcr.demos.episodes import obs_name
 from sb3_ilcr.demos.live_env import describe_env
@@ -23,7 +24,7 @@ _BATCH = 256
 
 
 def summarize(demos: Demonstrations) -> str:
-    """The counts, lengths, returns, episodes and action histogram, as text."""
+    """The counts, lengths, returns, successes, reader's notes, episodes and action histogram, as text."""
     info, episodes = demos.env or EnvInfo(), demos.episodes
     settings = ", ".join(f"{name}={value}" for name, value in info.preprocessing.items())
     ends = Counter(episode.end for episode in episodes)
@@ -35,29 +36,45 @@ def summarize(demos: Demonstrations) -> str:
         "Returns": "unknown" if demos.returns is None else _spread(demos.returns),
         "Ends": ", ".join(f"{number} {end}" for end, number in ends.most_common()),
     }
+    header = f"{'Demo':>4}{'Episode':>9}{'Steps':>8}  {'End':<10}{'Return':>11}"
+    if known := [episode.success for episode in episodes if episode.success is not None]:
+        unknown = f", and unknown in {len(episodes) - len(known)}" if len(known) < len(episodes) else ""
+        facts["Success"] = f"{sum(known)} of {len(known)} episode(s) ({np.mean(known):.0%}){unknown}"
+        header += "  Success"
     lines = [f"{name:<14}{text}" for name, text in facts.items()]
-    lines += ["", f"{'Demo':>4}{'Episode':>9}{'Steps':>8}  {'End':<10}{'Return':>11}", *_capped([*_rows(demos)])]
+    if demos.notes:
+        lines += ["", *demos.notes]
+    lines += ["", header, *_capped([*_rows(demos)])]
     lines += _action_histograms(episodes, info)
-    # Names come from the file, and must not steer the terminal.
-    return "\n".join("".join(char if char.isprintable() else "?" for char in line).rstrip() for line in lines)
+    return _printable(lines)
 
 
-def check_fit(demos: Demonstrations, env: VecEnv) -> tuple[bool, str]:
-    """Whether training in the env would accept the demonstrations, and a sentence that says how or why not."""
-    name = describe_env(env).env_id
+def check_fit(demos: Demonstrations, env: VecEnv, run_env: bool = False) -> tuple[bool, str]:
+    """
+    Whether training in the env would accept the demonstrations, and text that says why not, or what that rests on.
+
+    :param run_env: Also replay steps in a copy of an env that is not one of Gymnasium's or Atari's
+    """
+    name = describe_env(env).env_id or "the env"
     try:
-        conversions = convert_to_env(demos, env).conversions
+        converted = convert_to_env(demos, env)
+        findings = check_origin(demos, converted, run_env)
     except ValueError as error:
-        return False, f"Does not fit {name}: {error}"
-    return True, f"Fits {name}. Converted: {'; '.join(conversions) or 'nothing'}."
+        return False, _printable([f"Does not fit {name}: {error}"])
+    verdict = f"Loads into {name}, but may not be from it." if findings.doubts else f"Fits {name}, as far as checked."
+    lines = [verdict, *(f"Doubtful: {doubt}" for doubt in findings.doubts)]
+    topics = {"Converted": converted.conversions, "Checked": findings.checked, "Not checked": findings.unchecked}
+    lines += [f"{topic}: {'; '.join(phrases)}." for topic, phrases in topics.items() if phrases]
+    return True, _printable(lines)
 
 
 def select_episode(demos: Demonstrations, number: int) -> Demonstrations:
     """One episode, counted from 0, with the record of its env."""
     if not 0 <= number < demos.n_episodes:
         raise ValueError(f"There is no episode {number}. Choose one from 0 to {demos.n_episodes - 1}.")
-    episode, env = [(episode, game.env) for game in demos.games for episode in game.episodes][number]
-    return Demonstrations([Game([episode], env=env)])
+    episode, game = [(episode, game) for game in demos.games for episode in game.episodes][number]
+    # One episode may not pass the comparisons with the env that the whole set did.
+    return Demonstrations([Game([episode], env=game.env, any_env=True)])
 
 
 def recorded_env_id(demos: Demonstrations) -> str | None:
@@ -78,6 +95,11 @@ def episode_energies(model_path: Path, episode: Demonstrations, env: VecEnv) -> 
     model, buffer = ILCR.load(model_path), ExpertBuffer(episode, env)
     batches = (buffer.observations(slice(start, start + _BATCH)) for start in range(0, len(buffer), _BATCH))
     return np.concatenate([model.energy(batch) for batch in batches]), float(data["energy_threshold"])
+
+
+def _printable(lines: list[str]) -> str:
+    """Names come from the file, and must not steer the terminal."""
+    return "\n".join("".join(char if char.isprintable() else "?" for char in line).rstrip() for line in lines)
 
 
 def _spread(values: list[int] | list[float]) -> str:
@@ -104,7 +126,8 @@ def _rows(demos: Demonstrations) -> Iterator[str]:
         for game in games:
             for episode in game.episodes:
                 score = f"{game.score:g}" if game.score is not None and episode is game.episodes[-1] else ""
-                yield f"{demo:>4}{next(numbers):>9}{len(episode):>8}  {episode.end:<10}{score:>11}"
+                success = {None: "", True: "yes", False: "no"}[episode.success]
+                yield f"{demo:>4}{next(numbers):>9}{len(episode):>8}  {episode.end:<10}{score:>11}  {success}"
 
 
 def _action_histograms(episodes: list[Episode], info: EnvInfo) -> list[str]:

@@ -1,8 +1,7 @@
 """Pictures of one episode."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -10,15 +9,16 @@ import numpy as np
 from sb3_ilcr.common.files import atomic_write
 from sb3_ilcr.common.observations import parts
 from sb3_ilcr.demos import Demonstrations, EnvInfo
+from sb3_ilcr.demos.conversion.checks.dynamics import state_of
 
 _MIN_IMAGE_SIDE = 16
 _GIF_HEIGHT = 250
 # The tasks whose observation holds their whole state, so that they can be drawn again from it
-_STATES: dict[str | None, tuple[str, Callable[[np.ndarray], Any]]] = {
-    "Acrobot": ("Acrobot-v1", lambda obs: [np.arctan2(obs[1], obs[0]), np.arctan2(obs[3], obs[2]), *obs[4:]]),
-    "CartPole": ("CartPole-v1", lambda obs: obs),
-    "MountainCar": ("MountainCar-v0", lambda obs: obs),
-    "Pendulum": ("Pendulum-v1", lambda obs: [np.arctan2(obs[1], obs[0]), obs[2]]),
+_DRAWN_IDS: dict[str | None, str] = {
+    "Acrobot": "Acrobot-v1",
+    "CartPole": "CartPole-v1",
+    "MountainCar": "MountainCar-v0",
+    "Pendulum": "Pendulum-v1",
 }
 
 
@@ -31,24 +31,26 @@ def episode_frames(episode: Demonstrations, env_id: str | None = None) -> Iterat
     """
     arrays = list(parts(episode.episodes[0].obs).values())
     for obs in arrays:
-        if obs.ndim in (3, 4) and sorted(obs.shape[1:])[-2] >= _MIN_IMAGE_SIDE:
+        if obs.ndim in (3, 4, 5) and sorted(obs.shape[1:])[-2] >= _MIN_IMAGE_SIDE:
             yield from _images(obs)
             return
     task = (EnvInfo(env_id) if env_id else episode.env or EnvInfo()).task
-    if task not in _STATES:
-        raise ValueError(f"A GIF needs images as observations, or --env naming one of {', '.join(map(str, _STATES))}.")
-    drawn_id, to_state = _STATES[task]
-    with gym.make(drawn_id, render_mode="rgb_array") as env:
+    if task not in _DRAWN_IDS:
+        raise ValueError(
+            f"A GIF needs images as observations, or --env naming one of {', '.join(map(str, _DRAWN_IDS))}."
+        )
+    with gym.make(_DRAWN_IDS[task], render_mode="rgb_array") as env:
         if [obs.shape[1:] for obs in arrays] != [env.observation_space.shape]:
             raise ValueError(f"A GIF of {task} needs its own observations, of shape {env.observation_space.shape}.")
         env.reset()
         for obs in arrays[0]:
-            env.unwrapped.state = np.array(to_state(obs), dtype=np.float64)  # type: ignore[attr-defined]
+            env.unwrapped.state = state_of(obs, task)  # type: ignore[attr-defined]
             yield np.asarray(env.render())
 
 
 def _images(obs: np.ndarray) -> Iterator[np.ndarray]:
     """The newest frame of each observation, whatever its channel order and range, enlarged by a whole factor."""
+    obs = obs[:, -1] if obs.ndim == 5 else obs
     obs = obs if obs.ndim == 4 else obs[..., None]
     obs = np.moveaxis(obs, 1, -1) if obs.shape[1] < min(obs.shape[2:]) else obs
     obs = obs[..., -3:] if obs.shape[-1] % 3 == 0 else obs[..., -1:]

@@ -288,6 +288,7 @@ def test_recordings_of_another_env_are_refused(pong, info, message):
     assert len(ExpertBuffer(pong_demos(**info).without_env(), pong)) == 2
 
 
+@pytest.mark.filterwarnings("ignore:.*look like none of the game's")
 def test_harmless_differences(pong):
     sticky = pong_demos(env_id="ALE/Pong-v5", preprocessing={"repeat_action_probability": 0.25})
     assert ExpertBuffer(sticky, pong).actions.tolist() == [0, 3]
@@ -304,6 +305,7 @@ def test_harmless_differences(pong):
     assert len(ExpertBuffer(Demonstrations([old]), cartpole)) == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*look like none of the game's")
 @pytest.mark.parametrize("layout", ["flat", "files", "native"])
 def test_frames_are_held_once(pong, tmp_path, layout):
     games = [

@@ -47,6 +47,14 @@ def test_it_shows_episodes_returns_and_actions(inspect):
         assert expected in text
 
 
+def test_it_shows_success(inspect):
+    games = [Game([Episode(np.zeros((2, 1)), [0, 0], [1, 1], success=flag)]) for flag in (True, False, False, None)]
+    Demonstrations(games).save("demos.npz")
+    _, text = inspect("demos.npz")
+    assert "Success 1 of 3 episode(s) (33%), and unknown in 1" in text
+    assert "Return Success 0 0 2 unknown 2 yes 1 1 2 unknown 2 no" in text
+
+
 def test_continuous_actions_are_binned_and_long_lists_cut(inspect):
     actions = np.stack([np.linspace(-2, 2, 80), np.full(80, 0.5)], axis=1)
     np.savez("demos.npz", obs=np.zeros((80, 3)), actions=actions, episode_starts=np.ones(80, dtype=bool))

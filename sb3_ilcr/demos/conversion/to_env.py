@@ -50,6 +50,12 @@ class Converted:
         frames = {key: self.frames[key][numbers[key]] for key in numbers}
         return self.pipeline(frames, {key: numbers[key] == PADDING for key in numbers})
 
+    def first_steps(self, episode: int, limit: int) -> tuple[np.ndarray, np.ndarray]:
+        """The newest raw frames and the actions of an episode's first steps, if observations are no Dict."""
+        step, row = (sum(sizes[column] for sizes in self.episodes[:episode]) for column in (0, 1))
+        length = min(self.episodes[episode][0], limit)
+        return self.frames[""][self.tables[""][row : row + length, -1]], self.actions[step : step + length]
+
     def episode_digests(self) -> list[str]:
         """A hash of each episode's steps: the newest raw frame of each observation, and the action."""
         digests, row, step = [], 0, 0
