@@ -47,6 +47,24 @@ def is_atari(env_id: str) -> bool:
     return "AtariEnv" in str(env_spec(env_id).entry_point)
 
 
+def check_vectorizable(env: gym.Env) -> gym.Env:
+    """Return the env, or refuse it with the fix if its observations or actions are not arrays."""
+    entries = parts(env.observation_space)
+    if others := {key: part for key, part in entries.items() if part.shape is None}:
+        fix = "gymnasium.wrappers.FlattenObservation or TransformObservation"
+        if "" not in others and (arrays := [key for key in entries if key not in others]):
+            fix = f"gymnasium.wrappers.FilterObservation(env, {arrays})"
+        problem = f"observations include {whole(others)}"
+    elif env.action_space.shape is None:
+        fix, problem = "gymnasium.wrappers.TransformAction", f"actions are in {env.action_space}"
+    else:
+        return env
+    raise ValueError(
+        f"The env's {problem}, which Stable-Baselines3 cannot hold in an array. Wrap the env in {fix}. For the "
+        "command line, register the wrapped env in a module of your own and name it as --env module:Name-v0."
+    )
+
+
 def make_env(env_id: str, n_envs: int = 8, seed: int | None = None, env_kwargs: dict[str, Any] | None = None) -> VecEnv:
     """
     Make a monitored vector env. Atari games get sticky actions, ``AtariWrapper``'s frames and a stack of four frames.
@@ -57,7 +75,7 @@ def make_env(env_id: str, n_envs: int = 8, seed: int | None = None, env_kwargs: 
     :param env_kwargs: Arguments for ``gym.make``
     """
     if not is_atari(env_id):
-        return make_vec_env(env_id, n_envs, seed, env_kwargs=env_kwargs)
+        return make_vec_env(env_id, n_envs, seed, wrapper_class=check_vectorizable, env_kwargs=env_kwargs)
     # AtariWrapper skips frames, so the emulator must not, whichever id names the game.
     env_kwargs = {"repeat_action_probability": STICKY_ACTIONS, "frameskip": 1, **(env_kwargs or {})}
     env = make_vec_env(env_id, n_envs, seed, wrapper_class=FastAtariWrapper, env_kwargs=env_kwargs)

@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack,
 from stable_baselines3.common.vec_env.patch_gym import _convert_space
 
 from sb3_ilcr.common.observations import parts
-from sb3_ilcr.envs import make_env
+from sb3_ilcr.envs import check_vectorizable, make_env
 from sb3_ilcr.zoo.experts import download_run, find_run
 
 EnvSource = str | gym.Env | VecEnv | None
@@ -41,7 +41,7 @@ def as_vec_env(env: EnvSource, env_kwargs: dict[str, Any] | None = None) -> VecE
     if isinstance(env, str):
         with _making_env():
             return make_env(env, 1, env_kwargs=env_kwargs)
-    return env if isinstance(env, VecEnv) else DummyVecEnv([lambda: env])
+    return env if isinstance(env, VecEnv) else DummyVecEnv([lambda: check_vectorizable(env)])
 
 
 def load_model(

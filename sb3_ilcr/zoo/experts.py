@@ -9,7 +9,7 @@ import yaml
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_ilcr.envs import env_spec
+from sb3_ilcr.envs import check_vectorizable, env_spec
 
 
 @dataclass
@@ -44,10 +44,11 @@ class ZooRun:
         args, config = _read(self.settings / "args.yml"), _read(self.settings / "config.yml")
         for package in ["rl_zoo3.import_envs", *(args.get("gym_packages") or [])]:
             import_module(package)
+        wrap: Any = get_wrapper_class(config)
         env = make_vec_env(
             env_spec(env_id or getattr(args["env"], "gym_id", args["env"])).id,
             env_kwargs={**(args.get("env_kwargs") or config.get("env_kwargs") or {}), **(env_kwargs or {})},
-            wrapper_class=get_wrapper_class(config),
+            wrapper_class=lambda env: check_vectorizable(wrap(env) if wrap else env),
         )
         vec_wrapper: Any = get_wrapper_class(config, "vec_env_wrapper")
         return env if vec_wrapper is None else vec_wrapper(env)

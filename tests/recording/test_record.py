@@ -238,6 +238,20 @@ def test_envs_that_would_give_a_wrong_recording_are_refused():
         record(lambda obs: 0, AtariWrapper(gym.make("BreakoutNoFrameskip-v4")))
 
 
+def test_spaces_that_are_no_arrays_are_refused_with_the_fix(tmp_path, capsys):
+    with pytest.raises(ValueError, match=r"include Tuple.*FlattenObservation"):
+        record(lambda obs: 0, gym.make("Blackjack-v1"))
+    pytest.importorskip("minigrid")
+    env_id, path = "minigrid:MiniGrid-Empty-5x5-v0", str(tmp_path / "demos.npz")
+    np.savez(path, obs=[0], actions=[0])
+    for command in (["record", "builtins:len", "-o", path, "--overwrite"], ["inspect", path]):
+        assert main([*command, "--env", env_id]) == 1
+        message = capsys.readouterr().err
+        assert "'mission'" in message and "FilterObservation(env, ['direction', 'image'])" in message
+    mended = gym.wrappers.FilterObservation(gym.make(env_id, max_steps=3), ["direction", "image"])
+    assert len(record(lambda obs: 0, mended, n_episodes=1)) == 3
+
+
 def test_the_command_records_a_function_from_the_current_folder(tmp_path, monkeypatch):
     (tmp_path / "my_controller.py").write_text("def act(obs):\n    return obs[2] + obs[3] > 0\n")
     monkeypatch.chdir(tmp_path)
