@@ -148,6 +148,8 @@ def describe_env(env: VecEnv | gym.Env) -> EnvInfo:
 
 
 def _atari_preprocessing(env: VecEnv) -> dict[str, Any]:
+    """Neither SB3 nor ale-py has a public attribute for its frame skip, so this reads a private one of each."""
+
     def wrapped(wrapper: type[gym.Wrapper]) -> bool:
         return env.env_is_wrapped(wrapper, indices=0)[0]
 

@@ -245,6 +245,12 @@ def test_describing_an_env_in_another_process(pong):
     }
 
 
+def test_the_private_attributes_that_hold_ataris_settings():
+    game = gym.make("ALE/Pong-v5", frameskip=2, repeat_action_probability=0.1)
+    settings = describe_env(AtariWrapper(game, frame_skip=3)).preprocessing
+    assert (settings["frame_skip"], settings["repeat_action_probability"]) == (6, 0.1)
+
+
 def test_raw_atari_screens(pong, tmp_path):
     game = gym.make("ALE/Pong-v5")
     screens = np.array([game.reset(seed=0)[0]] + [game.step(2)[0] for _ in range(5)])
