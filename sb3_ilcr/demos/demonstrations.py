@@ -17,7 +17,7 @@ from sb3_ilcr.demos.episodes import Episode, Game
 from sb3_ilcr.demos.frames import FrameStore
 from sb3_ilcr.demos.native import write_native
 from sb3_ilcr.demos.readers.columns import Columns, as_choices
-from sb3_ilcr.demos.readers.common import MAX_BYTES, Budget
+from sb3_ilcr.demos.readers.common import MAX_BYTES, Budget, OutOfMemoryError, Reading
 from sb3_ilcr.demos.sources import read
 
 ExpertData: TypeAlias = "str | os.PathLike | Demonstrations | Mapping[str, Any] | Sequence[Any]"
@@ -56,8 +56,8 @@ class Demonstrations:
         """
         Read and check demonstrations in any supported format. No code in a file is ever run.
 
-        :param source: A file, a folder, a Minari dataset or its id, a dict of arrays, an SB3 ``ReplayBuffer``,
-            a ``Demonstrations``, or a list of these, each of which is then one demonstration
+        :param source: A file, a folder, a Minari dataset or its id, a dict of arrays, a DataFrame, a list of steps,
+            an SB3 ``ReplayBuffer``, a ``Demonstrations``, or a list of these, each of which is then one demonstration
         :param n_demos: Keep only the first so many demonstrations
         :param columns: The source's own names or positions for any of ``obs``, ``actions``, ``episode`` and the
             other roles, such as ``{"obs": ["position", "speed"], "actions": "push"}``
@@ -66,9 +66,14 @@ class Demonstrations:
         """
         if n_demos is not None:
             check_count("n_demos", n_demos)
-        as_choices(columns)
-        demos = _gather(islice(read(source, Budget(max_bytes)), n_demos))
+        reading = Reading(Budget(max_bytes), as_choices(columns), env, partial=n_demos is not None)
         name = source if isinstance(source, str | os.PathLike) else "expert_data"
+        try:
+            demos = _gather(islice(read(source, reading), n_demos))
+        except MemoryError as error:
+            raise OutOfMemoryError(
+                f"{name}: there is not enough memory to load this. Load fewer demonstrations with n_demos."
+            ) from error
         if not demos:
             raise ValueError(f"{name} holds no episodes. Pass a recording with at least one step.")
         if n_demos is not None and len(demos) < n_demos:
@@ -76,7 +81,7 @@ class Demonstrations:
                 f"n_demos={n_demos}, but {name} holds only {len(demos)} demonstration(s). "
                 "Lower n_demos, or record more."
             )
-        return cls([game for demo in demos for game in demo], [len(demo) for demo in demos])
+        return cls([game for demo in demos for game in demo], [len(demo) for demo in demos], reading.notes)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the native format under exactly this name. An interruption leaves any earlier file whole."""

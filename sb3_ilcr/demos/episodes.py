@@ -8,6 +8,7 @@ import numpy as np
 
 from sb3_ilcr.common.observations import parts, whole
 from sb3_ilcr.demos.env_info import EnvInfo
+from sb3_ilcr.demos.readers.plain import flattened
 
 Observations = np.ndarray | dict[str, np.ndarray]
 End = Literal["terminated", "truncated", "unknown"]
@@ -23,10 +24,18 @@ def first_step(wrong: np.ndarray) -> int:
     return int(np.unravel_index(wrong.argmax(), wrong.shape)[0])
 
 
-def as_numbers(values: Any, name: str, where: str) -> np.ndarray:
-    """Turn one value per step into a numeric array, without a copy where it is one already."""
+def _without_objects(values: Any) -> Any:
+    """Turn arrays of objects, which may hold more of them, into lists."""
     if isinstance(values, np.ndarray) and values.dtype == object:
         values = values.tolist()
+    if isinstance(values, list) and values and getattr(values[0], "dtype", None) == np.dtype(object):
+        return [_without_objects(value) for value in values]
+    return values
+
+
+def as_numbers(values: Any, name: str, where: str) -> np.ndarray:
+    """Turn one value per step into a numeric array, without a copy where it is one already."""
+    values = _without_objects(values)
     try:
         array = np.asarray(values)
     except ValueError:
@@ -54,7 +63,8 @@ def as_observations(obs: Any, where: str) -> dict[str, np.ndarray]:
         for step, value in enumerate(obs):
             if not isinstance(value, Mapping) or value.keys() != obs[0].keys():
                 raise ValueError(f"{where}: obs has other keys at step {step} than at step 0. Use the same keys.")
-        obs = {key: [value[key] for value in obs] for key in obs[0]}
+        steps = [flattened(value) for value in obs]
+        obs = {key: [value.get(key) for value in steps] for key in steps[0]}
     arrays = {key: as_numbers(values, obs_name(key), where) for key, values in parts(obs).items()}
     lengths = {key: len(array) for key, array in arrays.items()}
     if len(set(lengths.values())) != 1:

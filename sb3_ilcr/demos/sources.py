@@ -1,57 +1,58 @@
 """Choosing the reader for a source. Demonstrations are read one by one, each as a list of games."""
 
+import json
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import is_dataclass
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile
 
 from sb3_ilcr.demos import native
 from sb3_ilcr.demos.episodes import Episode, Game
-from sb3_ilcr.demos.readers.arrays import read_arrays
-from sb3_ilcr.demos.readers.common import Budget, natural_order
-from sb3_ilcr.demos.readers.hdf5 import read_hdf5
-from sb3_ilcr.demos.readers.imitation_folder import read_imitation_folder
-from sb3_ilcr.demos.readers.minari_dataset import dataset_folder, local_dataset, read_minari
-from sb3_ilcr.demos.readers.npz import Archive
-from sb3_ilcr.demos.readers.pickles import read_pickle
-from sb3_ilcr.demos.readers.replay_buffer import read_replay_buffer
-from sb3_ilcr.demos.readers.table import read_table
+from sb3_ilcr.demos.readers.common import NoRecordingError, Reading, listed
+from sb3_ilcr.demos.readers.containers.arrow import read_saved_dataset
+from sb3_ilcr.demos.readers.containers.files import SUFFIXES, open_file
+from sb3_ilcr.demos.readers.containers.numpy_files import Archive
+from sb3_ilcr.demos.readers.datasets.lerobot import env_spelling, is_lerobot, read_lerobot
+from sb3_ilcr.demos.readers.datasets.minari import dataset_folder, local_dataset, read_minari
+from sb3_ilcr.demos.readers.datasets.replay_buffer import read_replay_buffer
+from sb3_ilcr.demos.readers.folders import find_recordings, is_dataset, kind_of
+from sb3_ilcr.demos.readers.layouts.cells import as_matrix
+from sb3_ilcr.demos.readers.layouts.nesting import Layouts
+from sb3_ilcr.demos.readers.plain import Table, as_plain
 
 Demos = Iterator[list[Game]]
-
-_BY_SIGNATURE = {b"\x89HDF": read_hdf5, b"\x80": read_pickle}
-_BY_SUFFIX = {
-    **dict.fromkeys((".hdf5", ".h5"), read_hdf5),
-    **dict.fromkeys((".pkl", ".pickle"), read_pickle),
-    **dict.fromkeys((".csv", ".tsv"), read_table),
-}
-_SUFFIXES = (".npz", *_BY_SUFFIX)
+_DEMONSTRATIONS = ("sb3_ilcr.demos.demonstrations", "Demonstrations")
 
 
-def read(source: Any, budget: Budget, where: str = "expert_data") -> Demos:
+def read(source: Any, reading: Reading, where: str = "expert_data") -> Demos:
     """Read any source that ``Demonstrations.load`` takes."""
+    for demo in _read(source, reading, where):
+        yield [_with_env_keys(game, reading) for game in demo]
+
+
+def _read(source: Any, reading: Reading, where: str) -> Demos:
     if isinstance(source, str | os.PathLike):
-        yield from _read_path(source, budget)
-    elif _is_instance(source, "sb3_ilcr.demos.demonstrations", "Demonstrations"):
+        yield from _read_path(source, reading)
+    elif _is_instance(source, *_DEMONSTRATIONS):
+        reading.notes.update(dict.fromkeys(source.notes))
         yield from source.demos()
     elif _is_instance(source, "minari", "MinariDataset"):
-        yield from ([game] for game in read_minari(source, budget))
+        yield from ([game] for game in read_minari(source, reading))
     elif _is_instance(source, "stable_baselines3.common.buffers", "ReplayBuffer"):
         yield from _each_a_demo(read_replay_buffer(source, where))
-    elif isinstance(source, Mapping) or is_dataclass(source):
-        yield from _each_a_demo(read_arrays(source if isinstance(source, Mapping) else vars(source), where))
-    elif isinstance(source, list | tuple):
-        for number, item in enumerate(source):
-            yield _as_one_demo(item, budget, f"{where}[{number}]")
-    else:
+    elif source is None:
         raise ValueError(
-            f"{where} is {'None' if source is None else f'a {type(source).__name__}'}. Pass a path, a dict with 'obs' "
-            "and 'actions', a Demonstrations, or a list of these."
+            f"{where} is None. Pass a path, a dict with 'obs' and 'actions', a Demonstrations, or a list of these."
         )
+    elif _lists_sources(source := as_plain(source), reading, where):
+        for number, item in enumerate(source):
+            yield _as_one_demo(_read(item, reading, f"{where}[{number}]"), reading, f"{where}[{number}]")
+    else:
+        yield from _each_a_demo(Layouts(reading).read(source, where))
 
 
 def _is_instance(source: Any, module: str, name: str) -> bool:
@@ -59,22 +60,46 @@ def _is_instance(source: Any, module: str, name: str) -> bool:
     return isinstance(source, getattr(sys.modules.get(module), name, ()))
 
 
+def _lists_sources(source: Any, reading: Reading, where: str) -> bool:
+    """Whether this is a list of recordings, and not of one recording's steps or arrays."""
+    if not isinstance(source, list | tuple):
+        return False
+    if any(isinstance(item, str | os.PathLike) or _is_instance(item, *_DEMONSTRATIONS) for item in source):
+        return True
+    return not Layouts(reading).is_one_recording(source, where)
+
+
 def _each_a_demo(episodes: Iterable[Episode]) -> Demos:
     return ([Game([episode])] for episode in episodes)
 
 
-def _as_one_demo(source: Any, budget: Budget, where: str) -> list[Game]:
-    games = [game for demo in read(source, budget, where) for game in demo]
+def _as_one_demo(demos: Demos, reading: Reading, where: str) -> list[Game]:
+    games = [game for demo in demos for game in demo]
     if not games:
-        raise ValueError(f"{where} holds no episodes. Leave it out.")
-    # Episodes that come without an env are taken as the lives of one game.
-    if len(games) > 1 and all(game.env is None and len(game.episodes) == 1 for game in games):
+        raise NoRecordingError(f"{where} holds no episodes. Leave it out.")
+    has_lives = getattr(reading.env, "preprocessing", {}).get("terminal_on_life_loss")
+    if has_lives and len(games) > 1 and all(game.env is None and len(game.episodes) == 1 for game in games):
         scores = [game.score for game in games if game.score is not None]
         return [Game([game.episodes[0] for game in games], sum(scores) if len(scores) == len(games) else None)]
     return games
 
 
-def _read_path(source: str | os.PathLike, budget: Budget) -> Demos:
+def _with_env_keys(game: Game, reading: Reading) -> Game:
+    """Give the entries of observations the env's keys, where those are only spelled otherwise."""
+    space, obs = reading.observation_space, game.episodes[0].obs
+    if not isinstance(space, Mapping) or not isinstance(obs, dict):
+        return game
+    missing = {env_spelling(key): key for key in space if key not in obs}
+    names = {key: missing[env_spelling(key)] for key in obs.keys() - space.keys() if env_spelling(key) in missing}
+    for old, new in names.items():
+        reading.note(f"Took obs[{old!r}] for the env's {new!r}.")
+    if not names:
+        return game
+    renamed = [replace(e, obs={names.get(key, key): part for key, part in dict(e.obs).items()}) for e in game.episodes]
+    return replace(game, episodes=renamed)
+
+
+def _read_path(source: str | os.PathLike, reading: Reading) -> Demos:
     path = Path(source).expanduser()
     if source == "bundled" and not path.exists():
         raise ValueError('"bundled" depends on the env: pass it by itself as the expert_data of an algorithm.')
@@ -85,12 +110,12 @@ def _read_path(source: str | os.PathLike, budget: Budget) -> Demos:
     if not path.name:
         path = path.absolute()  # "." says little in a message
     try:
-        yield from _read_folder(path, budget) if path.is_dir() else _read_file(path, budget)
-    except ImportError:
+        yield from _read_folder(path, reading) if path.is_dir() else _read_file(path, reading)
+    except (ImportError, MemoryError, PermissionError, Warning):
         raise
     except Exception as error:
         # Libraries report damage with all kinds of errors, which seldom name the file.
-        if isinstance(error, PermissionError) or (isinstance(error, ValueError) and str(error).startswith(str(path))):
+        if isinstance(error, ValueError) and str(error).startswith(str(path)):
             raise
         raise ValueError(
             f"{path}: the data is cut off, damaged or in another format ({type(error).__name__}: {error}). "
@@ -98,46 +123,84 @@ def _read_path(source: str | os.PathLike, budget: Budget) -> Demos:
         ) from error
 
 
-def _read_file(path: Path, budget: Budget) -> Demos:
-    with path.open("rb") as file:
-        start = file.read(4)
-    if not start:
-        raise ValueError(f"{path}: the file is empty. Copy or record it again.")
-    if start.startswith(b"PK"):
-        with ZipFile(path) as zip_file:
-            archive = Archive(zip_file, budget)
-            if native.METADATA in archive:
-                yield from native.read_native(archive, budget, str(path))
-            else:
-                yield from _each_a_demo(read_arrays(archive, str(path)))
-        return
-    by_signature = (reader for signature, reader in _BY_SIGNATURE.items() if start.startswith(signature))
-    reader = next(by_signature, _BY_SUFFIX.get(path.suffix.lower()))
-    if reader is None:
-        raise ValueError(
-            f"{path}: the file starts with {start!r}, which is none of the formats {', '.join(_SUFFIXES)}. "
-            "Save it with np.savez(path, obs=..., actions=..., episode_starts=...)."
-        )
-    yield from _each_a_demo(reader(path, budget))
+def _read_file(path: Path, reading: Reading) -> Demos:
+    with open_file(path, reading, keep_archive_with=native.METADATA) as content:
+        if isinstance(content, Archive):
+            _ignore_columns(path, reading)
+            yield from native.read_native(content, reading.budget, str(path))
+        else:
+            yield from _each_a_demo(Layouts(reading).read(content, str(path)))
 
 
-def _read_folder(folder: Path, budget: Budget) -> Demos:
-    if (folder / "state.json").exists() and (folder / "dataset_info.json").exists():
-        yield from _each_a_demo(read_imitation_folder(folder, budget))
+def _ignore_columns(path: Path, reading: Reading) -> None:
+    if reading.choices:
+        reading.warn(f"{path}: columns does not apply to this format, which says itself what each array is.")
+
+
+def _read_folder(folder: Path, reading: Reading) -> Demos:
+    if not is_dataset(folder):
+        yield from _read_recordings(folder, reading)
+    elif is_lerobot(folder):
+        yield from _each_a_demo(read_lerobot(folder, reading))
     elif (data := dataset_folder(folder)) is not None:
-        yield from ([game] for game in read_minari(data, budget))
-    elif entries := _entries(folder):
-        yield from (_as_one_demo(entry, budget, str(entry)) for entry in entries)
+        _ignore_columns(folder, reading)
+        yield from ([game] for game in read_minari(data, reading))
+    elif (splits := folder / "dataset_dict.json").exists():
+        for split in json.loads(splits.read_bytes())["splits"]:
+            reading.note(f"Read the split {split!r}.")
+            yield from _read_path(folder / Path(split).name, reading)
     else:
-        raise ValueError(f"{folder}: the folder holds no {', '.join(_SUFFIXES)} files. Check the path.")
+        yield from _each_a_demo(Layouts(reading).read(read_saved_dataset(folder, reading.budget), str(folder)))
 
 
-def _entries(folder: Path) -> list[Path]:
-    """The recordings in a folder, with 2 before 10. Hidden files and the leavings of other programs are left out."""
-    entries = [
-        entry
-        for entry in folder.iterdir()
-        if not entry.name.startswith((".", "~$", "__"))
-        and (entry.suffix.lower() in _SUFFIXES or (entry / "state.json").exists() or dataset_folder(entry))
-    ]
-    return sorted(entries, key=lambda entry: natural_order(entry.name))
+def _read_recordings(folder: Path, reading: Reading) -> Demos:
+    """Read each recording in a folder and its subfolders as one demonstration, and name whatever else is there."""
+    recordings, others = find_recordings(folder)
+    skipped = [f"{listed([str(path.relative_to(folder)) for path in others])}: in no known format."] if others else []
+    if len(recordings) == 1 and isinstance(recordings[0], dict):  # The folder is one recording, as a file would be
+        _report(skipped, reading)
+        yield from _read_parts(recordings[0], reading)
+        return
+    loaded: set[tuple] = set()
+    refused: dict[tuple, ValueError] = {}
+    for paths in recordings:
+        path = paths if isinstance(paths, Path) else paths["obs"]
+        demos = _read_path(paths, reading) if isinstance(paths, Path) else _read_parts(paths, reading)
+        try:
+            demo = _as_one_demo(demos, reading, str(path))
+        except ValueError as error:
+            is_text = kind_of(path)[1] == ".txt" and "over the limit" not in str(error)
+            if not (is_text or isinstance(error, NoRecordingError)) or kind_of(path) in loaded:
+                raise
+            refused.setdefault(kind_of(path), error)
+            skipped.append(str(error))
+            continue
+        if kind_of(path) in refused:
+            raise refused[kind_of(path)]
+        loaded.add(kind_of(path))
+        _report(skipped, reading)
+        yield demo
+    if not loaded:
+        likeliest = sorted(refused.values(), key=lambda error: "--columns" not in str(error))
+        raise next(iter(likeliest), None) or NoRecordingError(
+            f"{folder}: the folder holds no {', '.join(SUFFIXES)} files. Check the path."
+        )
+    _report(skipped, reading)
+
+
+def _report(skipped: list[str], reading: Reading) -> None:
+    while skipped:
+        reading.warn(f"Skipped {skipped.pop(0)}")
+
+
+def _read_parts(paths: dict[str, Path], reading: Reading) -> Demos:
+    """Read a recording that has one file for each role."""
+    with ExitStack() as stack:
+        arrays = {role: stack.enter_context(open_file(path, reading)) for role, path in paths.items()}
+        for role, content in arrays.items():
+            if isinstance(content, Table):
+                arrays[role] = as_matrix(content, role, reading, str(paths[role]))
+            elif isinstance(content, dict) and len(content) == 1:
+                (arrays[role],) = content.values()
+        reading.note(f"Joined files such as {listed([path.name for path in paths.values()])} by their names.")
+        yield from _each_a_demo(Layouts(reading).read(arrays, str(paths["obs"])))

@@ -196,7 +196,7 @@ def test_tables_as_people_save_them(tmp_path, text):
         ("obs;action\n1,250;0\n900;1\n", "line 2.*thousands separator"),
         (CLEAN.replace("obs_1", "obs_2"), "repeat or skip one"),
         (CLEAN.replace("obs_1", "obs_0"), "repeat or skip one"),
-        (CLEAN.replace("obs_", "x"), "no header names"),
+        (CLEAN.replace("obs_", "x"), "found no 'obs'.*--columns 'obs=x0,x1 actions=action'"),
         (CLEAN.encode("utf-16"), "CSV UTF-8"),
         (CLEAN.splitlines()[0], "empty below its header"),
     ],

@@ -60,6 +60,7 @@ def episodes(env):
     return play(env, 3, seed=1)
 
 
+@pytest.mark.filterwarnings("ignore:Skipped .*notes.txt")
 @pytest.mark.parametrize("observation_space", OBSERVATIONS, ids=["vector", "discrete", "image", "dict"])
 @pytest.mark.parametrize(("write", "has_ends", "has_finals"), SPELLINGS, ids=[s[0].__name__ for s in SPELLINGS])
 @settings(max_examples=8, deadline=None, derandomize=True, database=None)
@@ -93,11 +94,13 @@ def test_what_counts_as_a_demonstration(episodes, tmp_path):
     lives = flat(episodes)
     assert Demonstrations.load(lives, n_demos=2).n_episodes == 2
     first = Demonstrations.load([lives, episodes[0]], n_demos=1)
-    assert (first.n_demos, first.n_episodes, first.returns) == (1, 3, [lives["rewards"].sum()])
+    assert (first.n_demos, first.n_episodes, first.returns) == (1, 3, [e["rewards"].sum() for e in episodes])
+    atari = EnvInfo(preprocessing={"terminal_on_life_loss": True})
+    assert Demonstrations.load([lives], env=atari).returns == [lives["rewards"].sum()]
     Demonstrations.load([lives, episodes[0]]).save(tmp_path / "games.npz")
     assert Demonstrations.load(tmp_path / "games.npz", n_demos=1).n_episodes == 3
     both = Demonstrations.load([tmp_path / "games.npz", lives], n_demos=1)
-    assert (both.n_episodes, len(both.returns)) == (4, 2)
+    assert (both.n_episodes, len(both.returns)) == (4, 4)
     with pytest.raises(ValueError, match=r"n_demos=3, but .*games.npz holds only 2"):
         Demonstrations.load(tmp_path / "games.npz", n_demos=3)
 
@@ -175,7 +178,7 @@ def test_loading_runs_no_code(tmp_path):
     np.savez(tmp_path / "demo.npz", obs=np.array([MakesFolder()]), actions=[0])
     with pytest.raises(ValueError, match=r"demo.pkl.*\.mkdir, which is not allowed"):
         Demonstrations.load(tmp_path / "demo.pkl")
-    with pytest.raises(ValueError, match=r"demo.npz, array 'obs' holds pickled objects"):
+    with pytest.raises(ValueError, match=r"demo.npz, array 'obs'.*\.mkdir, which is not allowed"):
         Demonstrations.load(tmp_path / "demo.npz")
     assert not (tmp_path / "ran").exists()
 

@@ -1,1 +1,1 @@
-"""One reader per format. ``sources`` chooses among them."""
+"""Reading in two layers: ``containers`` give plain data, and ``layouts`` turn it into episodes."""

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
-from sb3_ilcr.common.observations import parts
+from sb3_ilcr.common.observations import parts, whole
 from sb3_ilcr.demos.env_info import EnvInfo
 from sb3_ilcr.demos.episodes import End, Episode, Game
-from sb3_ilcr.demos.readers.common import Budget, require
+from sb3_ilcr.demos.readers.common import Reading, listed, require
 
 _PACKAGES = '"minari[arrow,hdf5]" pillow'
 
@@ -45,28 +46,44 @@ def _open(folder: Path) -> Any:
     return require("minari", _PACKAGES, str(folder)).MinariDataset(folder)
 
 
-def read_minari(source: Any, budget: Budget) -> Iterator[Game]:
+def _leaves(space: Any, value: Any = None, name: str = "") -> dict[str, tuple[Any, Any]]:
+    """The spaces inside nested Dicts and Tuples, each with its part of ``value``, named as ``arm/joints``."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return {name: (space, value)}
+    keys = space.keys() if isinstance(space, spaces.Dict) else range(len(space))
+    inner = (_leaves(space[k], None if value is None else value[k], f"{name}/{k}".lstrip("/")) for k in keys)
+    return {key: leaf for leaves in inner for key, leaf in leaves.items()}
+
+
+def read_minari(source: Any, reading: Reading) -> Iterator[Game]:
     """Read a ``MinariDataset``, or the ``data`` folder of one."""
     dataset = _open(source) if isinstance(source, Path) else source
-    where, env = str(dataset.storage.data_path), _env_info(dataset)
-    step_spaces = [*parts(dataset.observation_space).values(), dataset.action_space]
-    for space in step_spaces:
-        if space.shape is None:
-            raise ValueError(f"{where}: the space {space} is not supported. Record with a wrapper that flattens it.")
-    step_bytes = sum(np.prod(space.shape, dtype=int) * space.dtype.itemsize for space in step_spaces)
+    where, leaves = str(dataset.storage.data_path), _leaves(dataset.observation_space)
+    kept = {key: space for key, (space, _) in leaves.items() if space.shape is not None}
+    if not kept or dataset.action_space.shape is None:
+        space = dataset.action_space if kept else dataset.observation_space
+        raise ValueError(f"{where}: the space {space} is not supported. Record with a wrapper that flattens it.")
+    if others := [key for key in leaves if key not in kept]:
+        reading.note(f"Did not read the entries {listed(others)} of obs, which are not arrays of numbers.")
+    env = _env_info(dataset, kept[""] if "" in kept else spaces.Dict(kept))
+    step_bytes = sum(np.prod(s.shape, dtype=int) * s.dtype.itemsize for s in (*kept.values(), dataset.action_space))
     for index in dataset.episode_indices:
         place = f"{where}, episode {index}"
         (metadata,) = dataset.storage.get_episode_metadata([index])
-        budget.spend((metadata["total_steps"] + 1, step_bytes), np.uint8, place)
+        reading.budget.spend((metadata["total_steps"] + 1, step_bytes), np.uint8, place)
         (data,) = dataset.iterate_episodes([index])
         end: End = (
             "terminated" if any(data.terminations[-1:]) else "truncated" if any(data.truncations[-1:]) else "unknown"
         )
-        yield Game([Episode(data.observations, data.actions, data.rewards, end, place)], env=env)
+        values = _leaves(dataset.observation_space, data.observations)
+        infos = data.infos if isinstance(data.infos, dict) else {}
+        success = next((np.ravel(infos[name])[-1] for name in ("is_success", "success") if name in infos), None)
+        obs = whole({key: values[key][1] for key in kept})
+        yield Game([Episode(obs, data.actions, data.rewards, end, place, success)], env=env)
 
 
-def _env_info(dataset: Any) -> EnvInfo:
-    info = EnvInfo(None, dataset.observation_space, dataset.action_space)
+def _env_info(dataset: Any, observation_space: spaces.Space) -> EnvInfo:
+    info = EnvInfo(None, observation_space, dataset.action_space)
     is_image = getattr(sys.modules["minari.dataset.minari_storage"], "is_image_space", lambda _: False)
     if getattr(dataset.storage, "jpeg_encoding", True) and any(map(is_image, parts(info.observation_space).values())):
         info.preprocessing["jpeg"] = True

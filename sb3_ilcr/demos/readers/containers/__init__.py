@@ -1,0 +1,1 @@
+"""File formats, each of which only gives plain data. None runs code from a file."""

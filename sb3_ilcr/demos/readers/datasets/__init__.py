@@ -1,0 +1,1 @@
+"""Sources that describe their own episodes."""
