@@ -8,7 +8,6 @@ from pathlib import Path
 
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_ilcr import defaults
 from sb3_ilcr.benchmark.rows import digest, plain
 from sb3_ilcr.envs import env_spec
 
@@ -54,17 +53,6 @@ def _sources(module: str) -> Iterator[tuple[str, str]]:
 def source_fingerprint(modules: Iterable[str]) -> str:
     """A hash of the source of these modules, and of what they import from beside them."""
     return digest(sorted({source for module in set(modules) - {""} for source in _sources(module)}))
-
-
-def code_fingerprint(modules: Iterable[str]) -> str:
-    """
-    A hash of the code that trains and scores. The command line, the reports and the docs are no part of it.
-
-    :param modules: The one that does a run, and those that hold the run's networks and optimisers
-    """
-    # A script may have changed a default in memory, where the source does not show it.
-    constants = {name: value for name, value in vars(defaults).items() if name.isupper()}
-    return digest([source_fingerprint(modules), plain(constants)])
 
 
 def env_fingerprint(env_id: str, env: VecEnv) -> str:

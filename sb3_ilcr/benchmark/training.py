@@ -13,7 +13,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ilcr.benchmark.data import make_demonstrations
-from sb3_ilcr.benchmark.fingerprints import code_fingerprint, env_fingerprint
+from sb3_ilcr.benchmark.fingerprints import env_fingerprint, source_fingerprint
 from sb3_ilcr.benchmark.grid import Run
 from sb3_ilcr.benchmark.hyperparams import class_modules, default_policy, hyperparameters, is_offline, make_model
 from sb3_ilcr.benchmark.machine import describe_machine
@@ -57,7 +57,8 @@ def resolve(run: Run, env: VecEnv) -> dict[str, Any]:
         "steps": 0 if is_offline(run.algo) else model.default_timesteps if run.steps is None else run.steps,
         "policy": run.policy or default_policy(env.observation_space),
         "hyperparams": hyperparameters(run, model),
-        "code": code_fingerprint([__name__, *class_modules(run)]),
+        # What this module imports is all that trains and scores. The command line and the reports are no part of it.
+        "code": source_fingerprint([__name__, *class_modules(run)]),
         "env_code": env_fingerprint(run.env, env),
     }
 

@@ -18,6 +18,7 @@ from sb3_ilcr.demos import Demonstrations, EnvInfo, Episode, Game
 from sb3_ilcr.demos.bundled import load_bundled
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+TASKS = {run.env.split("/")[1]: run for run in load_grid(BENCHMARKS / "tasks.yml")}
 INVADERS = "SpaceInvadersNoFrameskip-v4"
 
 
@@ -69,6 +70,17 @@ def test_the_control_grid_reports_on_five_episodes_that_tuning_did_not_use():
 
 
 @pytest.mark.usefixtures("in_process")
+def test_a_tables_own_columns_can_be_named():
+    rows = [f"{step // 10},{step / 20},{step % 7 / 7},1,{2 * (step // 10)}" for step in range(20)]
+    Path("log.csv").write_text("\n".join(["go,here,there,shove,pay", *rows]))
+    Path("grid.yml").write_text("{envs: ['bench_envs:Fine-v0'], n_demos: [2], variants: {mse: {n_updates: 30}}}")
+    columns = ["obs=here,there", "actions=shove", "episode=go", "rewards=pay"]
+    assert main(["benchmark", "grid.yml", "--expert-data", "log.csv", "--columns", *columns]) == 0
+    (row,) = read_rows(["results"])
+    assert (row["score"], row["reference"]["expert"]) == (20, 10)
+
+
+@pytest.mark.usefixtures("in_process")
 def test_a_demonstrators_grid_reports_success_rates(capsys):
     Path("grid.yml").write_text(
         "{envs: ['bench_envs:Fine-v0'], expert_data: {demonstrator: 'bench_envs:always_one'}, n_demos: [2],"
@@ -81,7 +93,7 @@ def test_a_demonstrators_grid_reports_success_rates(capsys):
     assert MSE.load(f"models/{row['id']}.zip").predict(np.full(2, 0.5), deterministic=True)[0] == 1
 
 
-@pytest.mark.parametrize("run", {run.env: run for run in load_grid(BENCHMARKS / "tasks.yml")}.values(), ids=lambda run: run.env.split("/")[1])
+@pytest.mark.parametrize("run", TASKS.values(), ids=TASKS)
 def test_each_tasks_demonstrator_succeeds_and_idling_does_not(run):
     needs = {"PickAndPlace": "gymnasium_robotics", "Reacher": "mujoco", "DoorKey": "minigrid", "Lander": "Box2D"}
     pytest.importorskip(next((module for name, module in needs.items() if name in run.env), "numpy"))

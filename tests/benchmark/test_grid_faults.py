@@ -53,6 +53,7 @@ def test_a_bad_env_fails_only_its_own_row(benchmark):
     assert (fine["score"], fine["success_rate"], fine["n_cut"]) == (20, 1, 0)
 
 
+@pytest.mark.filterwarnings("ignore:.*were cut")
 def test_a_cut_game_is_reported(benchmark, monkeypatch, capsys):
     monkeypatch.setattr(evaluation, "MAX_STEPS", 30)
     assert "1 of 1 games cut short" in benchmark("--envs", "bench_envs:Endless-v0")[1]
@@ -91,7 +92,7 @@ def test_a_destination_is_checked_before_any_run(benchmark, monkeypatch, flag):
     assert status == 1 and "Cannot write d.npz/results" in printed
 
 
-def test_corrected_rewards_a_changed_constant_or_a_stated_commit_redo_a_run(benchmark, monkeypatch):
+def test_corrected_rewards_a_changed_default_or_a_stated_commit_redo_a_run(benchmark, monkeypatch):
     def is_done(*flags):
         return "1 finished" in benchmark("--dry-run", *flags)[1]
 
@@ -100,7 +101,7 @@ def test_corrected_rewards_a_changed_constant_or_a_stated_commit_redo_a_run(benc
     assert is_done() and is_done("--commit", "old")
     assert not is_done("--commit", "new")
     with monkeypatch.context() as patch:
-        patch.setitem(defaults.SQIL, "gamma", defaults.Pair(0.5, 0.5))
+        patch.setitem(defaults.BC, "prior_coef", defaults.Pair(0.123, 0.123))
         assert not is_done()
     write_data(reward=0.5)
     assert not is_done()
