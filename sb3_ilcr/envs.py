@@ -12,7 +12,7 @@ from stable_baselines3.common.preprocessing import is_image_space, is_image_spac
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecTransposeImage
 
 from sb3_ilcr.ale import FastAtariWrapper
-from sb3_ilcr.algorithms.normalization import restore_normalization
+from sb3_ilcr.checkpoints.normalization import restore_normalization
 from sb3_ilcr.common.observations import parts, whole
 
 with suppress(ImportError):

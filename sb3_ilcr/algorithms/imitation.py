@@ -1,46 +1,45 @@
-"""What every algorithm here shares: its demonstrations, cloning, guarded gradient steps and safe checkpoints."""
+"""What every algorithm here shares: its demonstrations, cloning, and the order in which training starts."""
 
-import io
-import os
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from copy import deepcopy
 from itertools import chain
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.utils import update_learning_rate
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, is_vecenv_wrapped
 from stable_baselines3.common.vec_env.patch_gym import _patch_env
 from tqdm.auto import trange
 
 from sb3_ilcr import losses
+from sb3_ilcr.algorithms.data import Demonstrated
 from sb3_ilcr.algorithms.layout import choose_layout
-from sb3_ilcr.algorithms.normalization import normalization_to_save
 from sb3_ilcr.algorithms.settings import fill_defaults
 from sb3_ilcr.algorithms.spaces import check_spaces
 from sb3_ilcr.algorithms.statistics import fit_inputs, seed_vec_normalize
-from sb3_ilcr.buffers import ExpertBuffer, ExpertSamples
-from sb3_ilcr.common.files import atomic_write
+from sb3_ilcr.buffers import ExpertSamples
+from sb3_ilcr.checkpoints.references import absolute
 from sb3_ilcr.defaults import AUTO, Defaults
 from sb3_ilcr.demos import ExpertData
+from sb3_ilcr.demos.live_env import Pipeline
+from sb3_ilcr.demos.readers.columns import Columns
 from sb3_ilcr.policies import CnnPolicy, ILCRPolicy, MlpPolicy, MultiInputPolicy
 from sb3_ilcr.policies.augmentation import Augmentation
 from sb3_ilcr.updates import Loss, Updater
 
 _HELD_OUT_SAMPLES = 256
 _CLONING_LOG_INTERVAL = 250
-#: The policy's arguments that decide what its weights mean
-_LAYOUT = ("features_extractor_class", "net_arch", "activation_fn", "n_bins", "offset_logits", "fit_inputs")
 
 
-class ImitationAlgorithm(BaseAlgorithm):
+class ImitationAlgorithm(Demonstrated):
     """
     A mixin for SB3 algorithms that learn from demonstrations. List it before the SB3 class.
 
@@ -51,7 +50,9 @@ class ImitationAlgorithm(BaseAlgorithm):
     :param expert_data: A path, a list of paths, ``Demonstrations``, a dict of arrays, a list of dicts or "bundled"
     :param n_demos: Keep only the first so many demonstrations
     :param subsample: Keep every kth step of each episode
-    :param held_out_data: Other demonstrations, on which agreement is logged and nothing is learned
+    :param columns: The data's own column names or positions, as ``Demonstrations.load`` takes them
+    :param held_out_data: Other demonstrations, on which agreement is logged and nothing is learned.
+        "bundled" means bundled games that training does not use.
     :param pretrain_steps: The gradient steps of behavioural cloning before the first rollout
     :param pretrain_batch_size: The expert's steps in each of them
     :param pretrain_learning_rate: Their peak learning rate
@@ -80,6 +81,7 @@ class ImitationAlgorithm(BaseAlgorithm):
         *,
         n_demos: int | None = None,
         subsample: int = 1,
+        columns: Columns | None = None,
         held_out_data: "ExpertData | None" = None,
         pretrain_steps: int = AUTO,
         pretrain_batch_size: int = AUTO,
@@ -104,14 +106,13 @@ class ImitationAlgorithm(BaseAlgorithm):
         self.n_demos = n_demos
         self.subsample = subsample
         self.held_out_data = held_out_data
-        self.pretrained = False
-        self._expert_buffer: ExpertBuffer | None = None
-        self._held_out_buffer: ExpertBuffer | None = None
-        #: Whether the model came from a checkpoint, which holds no demonstrations
-        self._restored = False
-        #: The defaults that a checkpoint's network was built with, so that it is rebuilt alike after they change
-        self._layout: dict[str, Any] = {}
-        self._normalization: dict[str, Any] = {}
+        self.columns = columns
+        #: Called after each gradient step of cloning, which ``learn``'s callbacks see only in BC
+        self.on_cloning_step: Callable[[], None] | None = None
+        #: The frames in an observation, and whether the env puts the channels of images last. None is unknown.
+        self.n_stack: int | None = None
+        self.channels_last: bool | None = None
+        self._shared: dict[str, list[int]] = {}
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -121,19 +122,23 @@ class ImitationAlgorithm(BaseAlgorithm):
         return BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
 
     def _setup_model(self) -> None:
-        self.expert_data, self.held_out_data = _absolute(self.expert_data), _absolute(self.held_out_data)
-        self.policy_kwargs = self._layout | self.policy_kwargs
+        if not hasattr(self, "observation_space"):
+            raise ValueError(f"{type(self).__name__} learns in an env, so pass one. BC can clone without.")
+        self.expert_data, self.held_out_data = absolute(self.expert_data), absolute(self.held_out_data)
+        if self.env is not None:
+            self.n_stack = Pipeline(self.env).n_frames
+            self.channels_last = is_vecenv_wrapped(self.env, VecTransposeImage)
         if not self._restored:
+            if isinstance(self.observation_space, spaces.Dict):
+                # Weights are matched to entries by position, so every model takes them in the same order.
+                self.observation_space = spaces.Dict(sorted(self.observation_space.items()))
             # Bad data is refused at once, yet a checkpoint opens without any.
-            buffer = None if self.env is None or self.expert_data is None else self.expert_buffer
-            self.policy_kwargs = choose_layout(self.observation_space, self.action_space, self.policy_kwargs, buffer)
+            buffer = None if self.env is None or self.expert_data is None else self._open_all()
+            chosen = choose_layout(self.observation_space, self.action_space, dict(self.policy_kwargs), buffer)
+            self._layout = {name: value for name, value in chosen.items() if name not in self.policy_kwargs}
+            self.policy_kwargs = chosen
         self.default_timesteps = fill_defaults(self, self.defaults)
         super()._setup_model()  # type: ignore[safe-super]
-
-    @classmethod
-    def load(cls, path: str | Path | io.BufferedIOBase, *args: Any, **kwargs: Any) -> Any:
-        """Load a checkpoint, as in SB3. Its demonstrations are opened when training needs them."""
-        return super().load(path, *args, _restored=True, **kwargs)
 
     @property
     def cloner(self) -> ILCRPolicy:
@@ -146,35 +151,6 @@ class ImitationAlgorithm(BaseAlgorithm):
         """The random changes to observations in every loss but the policy gradient's."""
         return Augmentation(self.crop_padding, self.cutout, self.motion_dropout, self.noise_std)
 
-    @property
-    def expert_buffer(self) -> ExpertBuffer:
-        """The demonstrations, converted for the env on first use."""
-        if self._expert_buffer is None:
-            self._expert_buffer = self._open("expert_data", self.n_demos, self.subsample)
-        return self._expert_buffer
-
-    def _open(self, argument: str, n_demos: int | None = None, subsample: int = 1) -> ExpertBuffer:
-        name, source = type(self).__name__, getattr(self, argument)
-        advice = f"Pass them again with {name}.load(path, env=env, {argument}=...)."
-        if self.env is None:
-            raise ValueError(f"Training needs an env. Pass one with {name}.load(path, env=env) or set_env(env).")
-        if source is None and self._restored:
-            raise ValueError(f"A checkpoint holds no demonstrations, and this model's were not files. {advice}")
-        if source is None:
-            raise ValueError(
-                f'{name} needs expert_data: a file, a dict of arrays or "bundled". `sb3-ilcr record` makes some.'
-            )
-        try:
-            return ExpertBuffer(source, self.env, n_demos, subsample, self.device, self.verbose)
-        except FileNotFoundError as error:
-            if not self._restored:
-                raise
-            raise FileNotFoundError(f"The checkpoint's demonstrations have moved. {advice} ({error})") from error
-
-    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
-        super().set_env(env, force_reset)
-        self._expert_buffer = self._held_out_buffer = None
-
     def _setup_learn(
         self,
         total_timesteps: int,
@@ -183,20 +159,39 @@ class ImitationAlgorithm(BaseAlgorithm):
         tb_log_name: str = "run",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
-        buffer = self.expert_buffer
-        if self.held_out_data is not None and self._held_out_buffer is None:
-            self._held_out_buffer = self._open("held_out_data")
-        if not self.pretrained:
-            seed_vec_normalize(self._vec_normalize_env, buffer)
-            for network in self._networks_to_fit():
-                fit_inputs(network, buffer)
+        self._fit_statistics()
         steps_bar = progress_bar and total_timesteps > 0
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, steps_bar)
         if not self.pretrained:
-            self._pretrain(progress_bar or self.verbose >= 1)
-            self.pretrained = True
+            self._pretrain_once(progress_bar or self.verbose >= 1)
             self.start_time = time.time_ns()
         return result
+
+    def _fit_statistics(self) -> None:
+        """Open the demonstrations and, the first time, give their statistics to whatever normalises observations."""
+        buffer = self._open_all()
+        if not self.pretrained and not self._n_cloned:
+            seed_vec_normalize(self._vec_normalize_env, buffer)
+            for network in self._networks_to_fit():
+                if not self._is_given(network):
+                    fit_inputs(network, buffer)
+
+    def _pretrain_once(self, progress_bar: bool) -> None:
+        given = deepcopy({name: state for name, state in self.get_parameters().items() if name in self._given})
+        self._pretrain(progress_bar)
+        for name, state in given.items():
+            getattr(self, name).load_state_dict(state)
+        self.pretrained, self._n_cloned, self._given = True, {}, []
+
+    def _set_weights(self, params: dict[str, Any], exact_match: bool, device: th.device | str) -> None:
+        super()._set_weights(params, exact_match, device)
+        if self._expert_buffer is not None and all(map(self._is_given, self._networks_to_fit())):
+            # Nothing is left to clone, so this only finds the thresholds that go with the weights.
+            self._fit_statistics()
+            self._pretrain_once(progress_bar=False)
+
+    def _is_given(self, network: ILCRPolicy) -> bool:
+        return any(network is module for name in self._given for module in getattr(self, name).modules())
 
     def _networks_to_fit(self) -> list[ILCRPolicy]:
         """The networks whose input processing is fitted before training."""
@@ -221,15 +216,25 @@ class ImitationAlgorithm(BaseAlgorithm):
         :param among: The indices of the expert's steps to learn from, by default all
         :param on_step: Called after each gradient step. Returning False stops the cloning.
         """
+        if self._is_given(network):
+            return
         updater = Updater([optimizer], self.max_grad_norm)
-        for step in trange(n_steps, desc="Cloning", disable=not (progress_bar and n_steps), file=sys.stdout):
+        # A checkpoint from the middle of cloning goes on from there.
+        key = next((str(number) for number, each in enumerate(self._networks_to_fit()) if each is network), "")
+        first = self._n_cloned.get(key, 0) if key else 0
+        shown = progress_bar and first < n_steps
+        steps = trange(first, n_steps, initial=first, total=n_steps, desc="Cloning", disable=not shown, file=sys.stdout)
+        for step in steps:
             network.set_training_mode(True)
             update_learning_rate(optimizer, self._cloning_rate(step, n_steps))
             updater.step(self._clone_batch(network, self.expert_buffer.sample(self.pretrain_batch_size, among)))
+            self._n_cloned[key] = step + 1
             if (step + 1) % _CLONING_LOG_INTERVAL == 0 or step + 1 == n_steps:
                 self._log_cloning(updater.means(), step + 1, n_steps)
             if not on_step():
                 break
+            if self.on_cloning_step is not None:
+                self.on_cloning_step()
         network.set_training_mode(False)
 
     def _cloning_rate(self, step: int, n_steps: int) -> float:
@@ -266,37 +271,4 @@ class ImitationAlgorithm(BaseAlgorithm):
             self.logger.record(f"{section}/held_out_agreement", loss.metrics["expert_agreement"].item())
 
     def _excluded_save_params(self) -> list[str]:
-        in_memory = [name for name in ("expert_data", "held_out_data") if not _is_reference(getattr(self, name))]
-        return [*super()._excluded_save_params(), "_expert_buffer", "_held_out_buffer", "_restored", *in_memory]
-
-    def save(
-        self,
-        path: str | Path | io.BufferedIOBase,
-        exclude: Iterable[str] | None = None,
-        include: Iterable[str] | None = None,
-    ) -> None:
-        """Save a standard SB3 zip without the demonstrations. An earlier file is replaced only by a whole one."""
-        self._normalization = normalization_to_save(self)
-        # A user's own policy class may fix these arguments itself.
-        if self.policy_class in self.policy_aliases.values():
-            self._layout = {name: getattr(self.cloner, name) for name in _LAYOUT if name not in self.policy_kwargs}
-        if not isinstance(path, str | os.PathLike):
-            return super().save(path, exclude, include)
-        with atomic_write(path if Path(path).suffix else f"{path}.zip") as file:
-            super().save(file, exclude, include)  # type: ignore[arg-type]
-
-
-def _is_reference(source: Any) -> bool:
-    """Whether the source names demonstrations, rather than holds them."""
-    return all(
-        isinstance(each, str | os.PathLike) for each in (source if isinstance(source, list | tuple) else [source])
-    )
-
-
-def _absolute(source: Any) -> Any:
-    """Spell paths so that a checkpoint finds them from any folder. Ids such as "bundled" stay as they are."""
-    if isinstance(source, list | tuple):
-        return [_absolute(each) for each in source]
-    if isinstance(source, str | os.PathLike) and source != "bundled" and (path := Path(source).expanduser()).exists():
-        return str(path.absolute())
-    return source
+        return [*super()._excluded_save_params(), "on_cloning_step"]

@@ -1,8 +1,7 @@
 """Giving a model the defaults that suit its observations, and checking the settings that the user gave."""
 
 from math import inf
-
-from stable_baselines3.common.base_class import BaseAlgorithm
+from typing import Any
 
 from sb3_ilcr.algorithms.layout import has_images
 from sb3_ilcr.common.checks import check_number
@@ -14,9 +13,16 @@ _POSITIVE = {"n_steps", "batch_size", "n_epochs", "expert_batch_size", "buffer_s
 _SHARES = {"cutout", "motion_dropout", "reward_quantile", "gamma", "gae_lambda"}
 
 
-def fill_defaults(model: BaseAlgorithm, defaults: Defaults) -> int:
+def per_env(name: str, total: int, n_envs: int) -> int:
+    """Each env's share of a default."""
+    return max(_PER_ENV[name], total // n_envs)
+
+
+def fill_defaults(model: Any, defaults: Defaults) -> int:
     """
     Set each of the model's settings that is None to its default, and check the others.
+
+    ``model._shared`` keeps the total and each env's share of the shared defaults, which then follow the number of envs.
 
     :return: The default number of env steps
     """
@@ -24,7 +30,11 @@ def fill_defaults(model: BaseAlgorithm, defaults: Defaults) -> int:
     values = {name: pair.images if images else pair.vectors for name, pair in defaults.items()}
     total_timesteps = values.pop("total_timesteps")
     for name in _PER_ENV.keys() & values.keys():
-        values[name] = max(_PER_ENV[name], values[name] // model.n_envs)
+        value = getattr(model, name)
+        total, share = model._shared.pop(name, (values[name], None))
+        if value is None or getattr(value, "frequency", value) == share:
+            setattr(model, name, per_env(name, total, model.n_envs))
+            model._shared[name] = [total, getattr(model, name)]
     for name, default in values.items():
         value = getattr(model, name)
         if value is None:

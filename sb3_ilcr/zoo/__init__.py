@@ -12,6 +12,8 @@ from types import ModuleType
 from typing import Any
 
 ALGORITHM_NAMES = ("ilcr", "bc", "gail", "dril", "sqil")
+#: The settings that say which demonstrations a run trains on
+_DATA_SETTINGS = ("expert_data", "n_demos", "subsample", "columns", "held_out_data")
 
 
 def default_config(algo: str) -> Path:
@@ -49,6 +51,24 @@ def _bc_evaluation_period(hyperparams: dict[str, Any]) -> int:
     return int(steps) * hyperparams.get("n_envs", 1)
 
 
+def _keep_the_runs_data(manager: Any, hyperparams: dict[str, Any], saved: dict[str, Any]) -> None:
+    """
+    Under ``-i``, drop the data settings that the command does not name, so that the checkpoint's own hold.
+
+    The zoo passes every setting of the YAML file to ``load``, where ``expert_data`` means "train on this instead".
+    """
+    from sb3_ilcr.checkpoints.archive import Archive
+    from sb3_ilcr.checkpoints.references import absolute
+    from sb3_ilcr.checkpoints.saving import saved_paths
+
+    in_file = absolute(hyperparams.get("expert_data"))
+    if in_file not in (None, "bundled", saved_paths(Archive(manager.trained_agent)).get("expert_data")):
+        return
+    for name in set(_DATA_SETTINGS) - set(manager.custom_hyperparams or ()):
+        hyperparams.pop(name, None)
+        saved.pop(name, None)
+
+
 def add_default_configs(exp_manager: ModuleType) -> None:
     """Make the zoo find the algorithms' YAML files, and use their ``env_kwargs`` for every env that it builds."""
     manager = exp_manager.ExperimentManager
@@ -68,6 +88,8 @@ def add_default_configs(exp_manager: ModuleType) -> None:
             # the saved arguments. Both would lose the sticky actions.
             self.eval_env_kwargs = self.eval_env_kwargs or env_kwargs
             self.args.env_kwargs = dict(env_kwargs)
+        if self.continue_training:
+            _keep_the_runs_data(self, hyperparams, saved)
         if self.algo == "bc" and self.optimize_hyperparameters:
             self.n_timesteps = _bc_evaluation_period(hyperparams)
         return hyperparams, saved

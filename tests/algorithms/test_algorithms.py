@@ -150,7 +150,7 @@ def test_the_loss_hook_can_be_overridden():
 
 
 def test_logs():
-    model = quick(ILCR, held_out_data=homing_demos()[10:]).learn(32)
+    model = quick(ILCR, held_out_data=homing_demos()[3:6]).learn(32)
     names = "bc_loss energy_loss contrastive_loss policy_gradient_loss value_loss entropy_loss expert_energy "
     names += "learner_energy energy_threshold expert_agreement held_out_agreement"
     assert all(np.isfinite(dict(model.logger.name_to_value)[f"train/{name}"]) for name in names.split())

@@ -3,6 +3,7 @@
 import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -11,11 +12,13 @@ import yaml
 from moviepy import VideoFileClip
 from rl_zoo3 import ALGOS
 from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
 from stable_baselines3.common.vec_env import SubprocVecEnv
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_ilcr import ILCR
 from sb3_ilcr.baselines import ALGORITHMS
+from sb3_ilcr.demos.bundled import load_bundled
 from sb3_ilcr.zoo import ALGORITHM_NAMES
 
 PONG = "PongNoFrameskip-v4"
@@ -141,3 +144,26 @@ def test_the_package_may_be_imported_before_the_zoo(tmp_path):
     code = "import sys, sb3_ilcr.baselines as b; assert 'rl_zoo3' not in sys.modules; import rl_zoo3; "
     code += "assert rl_zoo3.ALGOS['gail'] is b.GAIL"
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 0
+
+
+def test_a_continued_run_keeps_its_own_data(zoo):
+    load_bundled("CartPole-v1", 1, skip=5).save("mine.npz")
+    train, model = (
+        f"train --algo ilcr -n 32 --eval-freq -1 -params {TINY['ilcr']}",
+        "logs/ilcr/CartPole-v1_{}/CartPole-v1",
+    )
+    zoo(f"{train} expert_data:'mine.npz'")
+    zoo(f"{train} -i {model.format(1)}.zip")
+    zoo(f"{train} expert_data:'bundled' -i {model.format(2)}.zip")
+    assert [Path(ILCR.load(model.format(run)).expert_data).name for run in (2, 3)] == ["mine.npz", "bundled"]
+    load_bundled("CartPole-v1", 1, skip=6).save("mine.npz")
+    with pytest.raises(ValueError, match="differ from those that the model was trained on"):
+        zoo(f"{train} -i {model.format(2)}.zip")
+
+
+def test_a_diverging_trial_is_pruned(zoo, tmp_path, monkeypatch, capsys):
+    rates = iter([1e30, 1e-3])
+    monkeypatch.setitem(HYPERPARAMS_SAMPLER, "ilcr", lambda *_: {"learning_rate": next(rates)})
+    zoo(f"train --algo ilcr -n 64 -optimize --n-trials 2 --no-optim-plots --eval-episodes 1 -params {TINY['ilcr']}")
+    assert list(pd.read_csv(*tmp_path.glob("logs/ilcr/report*.csv")).state) == ["PRUNED", "COMPLETE"]
+    assert "lower learning_rate" in capsys.readouterr().out

@@ -91,11 +91,8 @@ class Normalization(NamedTuple):
         )
 
 
-def normalization_to_save(model: Any) -> dict[str, Any]:
+def normalization_record(model: Any, normalization: Normalization | None) -> dict[str, Any]:
     """The ``_normalization`` attribute of a checkpoint. Its count of updates shows if stock SB3 trains on from it."""
-    if model.env is None:
-        return model._normalization
-    normalization = Normalization.of(model.env)
     return {"n_updates": model._n_updates, "statistics": normalization and normalization._asdict()}
 
 
@@ -156,8 +153,14 @@ def _seems_normalized(model: Any) -> bool:
     """SB3 keeps an original observation under ``VecNormalize``, and in off-policy algorithms also without one."""
     if getattr(model, "_last_original_obs", None) is None or is_image_space(model.observation_space):
         return False
-    if not hasattr(model, "replay_buffer"):
+    if not hasattr(model, "learning_starts"):
         return True
+    last, original = (parts(each) for each in (getattr(model, "_last_obs", None), model._last_original_obs))
+    for key, space in parts(model.observation_space).items():
+        if isinstance(space, spaces.Box) and getattr(last.get(key), "shape", None) == original[key].shape:
+            outside = [((each[key] < space.low) | (each[key] > space.high)).any() for each in (last, original)]
+            if last[key].dtype != original[key].dtype or outside == [True, False]:
+                return True
     # Inputs that were fitted to normalised demonstrations found them standardised already.
     inputs = [each for each in model.policy.modules() if isinstance(each, VectorInput)]
     return any(0 < each.mean.abs().max() < 0.05 and (each.std - 1).abs().max() < 0.05 for each in inputs)

@@ -1,0 +1,1 @@
+"""Checkpoints that know their algorithm, their demonstrations and their normalisation."""
