@@ -16,7 +16,7 @@ from sb3_ilcr.demos.readers.containers.arrow import read_parquet
 from sb3_ilcr.demos.readers.containers.hdf5 import read_hdf5
 from sb3_ilcr.demos.readers.containers.numpy_files import Archive, read_npy
 from sb3_ilcr.demos.readers.containers.pickles import read_pickle, read_torch
-from sb3_ilcr.demos.readers.containers.spreadsheets import read_csv, read_xlsx
+from sb3_ilcr.demos.readers.containers.spreadsheets import read_csv, read_text, read_xlsx
 
 _PICKLES = (".pkl", ".pickle", ".p", ".pt", ".pth")
 _HDF5 = (".hdf5", ".h5")
@@ -101,9 +101,7 @@ def _read_zip(file: IO[bytes], stack: ExitStack, keep_archive_with: str | None, 
 
 def _read_json(file: IO[bytes], budget: Budget, where: str) -> Any:
     """Read one value, or several in a row as a list, which is what JSON Lines are."""
-    budget.check(file.seek(0, io.SEEK_END), where)
-    file.seek(0)
-    text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace").read()
+    text = read_text(file, budget, where)
     budget.spend([sum(map(text.count, ",[{\n")), _BYTES_PER_JSON_VALUE], "u1", where)
     values = []
     try:

@@ -9,11 +9,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from sb3_ilcr.demos.readers.common import NoRecordingError, Reading, listed, require
+from sb3_ilcr.demos.readers.common import Budget, NoRecordingError, Reading, listed, natural_order, require
 from sb3_ilcr.demos.readers.layouts.roles import is_wanted, names_a_recording
 from sb3_ilcr.demos.readers.plain import Table
 
 _MAX_TITLE_LINES = 50
+_BYTES_PER_LINE = 64
 _DELIMITERS = "\t;|,"
 _VALUE = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*([eE][-+]?\d+)?|\w*[\[(][-+\d\s.\[].*|true|false", re.I | re.S)
 
@@ -53,6 +54,8 @@ def _cells(line: str, delimiter: str) -> list[str]:
 def _find_header(lines: list[str], reading: Reading, where: str) -> tuple[str, list[Any], int]:
     """The delimiter, the names of the columns, and the index of the line at which their values start."""
     numbers = list(islice((n for n, line in enumerate(lines) if line.strip(f" {_DELIMITERS}")), _MAX_TITLE_LINES))
+    if not numbers:
+        raise NoRecordingError(f"{where}: the file is empty but for blank lines. Copy or record it again.")
     top = [lines[number] for number in numbers]
     text = "".join(top)
     for delimiter in [*sorted(filter(text.count, _DELIMITERS), key=text.count, reverse=True), " "]:
@@ -67,12 +70,20 @@ def _find_header(lines: list[str], reading: Reading, where: str) -> tuple[str, l
     return delimiter, list(range(len(rows[start]))) if header is None else rows[header], numbers[start]
 
 
+def read_text(file: IO[bytes], budget: Budget, where: str) -> str:
+    budget.check(file.seek(0, io.SEEK_END), where)
+    file.seek(0)
+    with io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace") as text:
+        return text.read()
+
+
 def read_csv(file: IO[bytes], reading: Reading, where: str) -> Table:
     import pandas as pd
 
-    reading.budget.check(file.seek(0, io.SEEK_END), where)
-    file.seek(0)
-    lines = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace").read().replace("\0", "?").split("\n")
+    text = read_text(file, reading.budget, where)
+    reading.budget.check(len(text) + _BYTES_PER_LINE * text.count("\n"), where)
+    lines = text.replace("\0", "?").split("\n")
+    del text
     delimiter, names, start = _find_header(lines, reading, where)
     if n_titles := sum(bool(line.strip()) for line in lines[:start]) - isinstance(names[0], str):
         reading.note(f"Skipped {n_titles} line(s) above the table.")
@@ -85,6 +96,8 @@ def read_csv(file: IO[bytes], reading: Reading, where: str) -> Table:
     body = "\n".join(rows)
     del lines, rows
     decimal = _decimal_mark(body, delimiter)
+    # Before 3.1, pandas can be off in the last digit unless it is asked.
+    exact = {"float_precision": "round_trip"} if natural_order(pd.__version__) < natural_order("3.1") else {}
     frame = pd.read_csv(
         io.BytesIO(body.encode()),
         sep=delimiter,
@@ -95,8 +108,8 @@ def read_csv(file: IO[bytes], reading: Reading, where: str) -> Table:
         skipinitialspace=True,
         keep_default_na=False,
         na_values=[""],
-        float_precision="round_trip",
         low_memory=False,
+        **exact,
     )
     if len(frame) != len(numbers):
         raise ValueError(f"{where}: {len(numbers)} lines gave {len(frame)} rows. Check the table's quotes.")
@@ -148,7 +161,7 @@ def _quoted_row(line: str, later: Iterable[str], delimiter: str, width: int, whe
     def pieces() -> Iterable[str]:
         yield line + "\n"
         for text in later:
-            if width > 1 and text.count(delimiter) >= width - 1 and '"' not in text and "[" not in line:
+            if min(line.count(delimiter), text.count(delimiter)) >= width - 1 > 0 and "[" not in line:
                 return  # That is a row, and no part of a remark
             yield text + "\n"
 

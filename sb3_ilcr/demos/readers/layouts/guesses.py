@@ -152,6 +152,9 @@ def _suggestion(source: Mapping, found: Choices, reading: Reading) -> Choices:
         named = [name for name in free if _ACTION.search(re.sub(r"^y$", "", plain_name(name)))]
         if named and (has_obs or len(named) < len(free)):
             vectors["actions", ""] = named
+        elif sizes.get(0, 1) > 1:  # A tuple, which starts with an observation
+            vectors["actions", ""] = [name for name in free if sizes[name] != sizes[0]][:1] or free[1:2]
+            free = [0]
         elif set(sizes.values()) == {1}:
             vectors["actions", ""] = _action_columns(free, n_actions, has_obs, reading)
         else:

@@ -15,7 +15,7 @@ from sb3_ilcr.demos.readers.layouts.axes import are_steps, each_episode, has_epi
 from sb3_ilcr.demos.readers.layouts.cells import gather
 from sb3_ilcr.demos.readers.layouts.roles import choose, describe, is_complete, numbered_episodes
 from sb3_ilcr.demos.readers.layouts.rows import split_rows
-from sb3_ilcr.demos.readers.names import role_of
+from sb3_ilcr.demos.readers.names import VECTORS, role_of
 from sb3_ilcr.demos.readers.plain import Table, as_plain, flattened, loaded, shape_of
 
 _MAX_FIELDS = 8
@@ -145,10 +145,13 @@ class Layouts:
                 raise ValueError(f"{where}: the steps have {listed(sorted(sizes))} values. Give each the same.")
             fields = {n: [step[n] for step in steps[:_SAMPLE]] for n in steps[0]}
         rows = [flattened(step) for step in steps]
-        names = list({name: None for row in rows for name in row})
+        named = (any(role in VECTORS for role, _ in choose(row, self._reading, where)) for row in rows[:_SAMPLE])
+        if start := next((number for number, is_step in enumerate(named) if is_step), 0):
+            self._reading.warn(f"{where}: skipped item(s) {listed(range(start))}, which come before the first step.")
+        names = list({name: None for row in rows[start:] for name in row})
         self._reading.budget.check(8 * len(names) * len(rows), where)
-        columns = (np.fromiter((row.get(name) for row in rows), object, len(rows)) for name in names)
-        table = Table(names, columns, unit="step", nested=True)
+        columns = (np.fromiter((row.get(name) for row in rows[start:]), object) for name in names)
+        table = Table(names, columns, range(start, len(rows)), "step", nested=True)
         yield from self._named(table, where, is_one, fields)
 
     def _named(self, source: Mapping, where: str, is_one: bool, fields: Mapping | None = None) -> Iterator[Episode]:
