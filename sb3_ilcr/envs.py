@@ -91,7 +91,7 @@ def wrap_for(model: Any, env: VecEnv) -> VecEnv:
     """
     if not hasattr(model, "observation_space"):
         return env
-    env = restore_normalization(model, _stacked(model, env))
+    env = restore_normalization(model, stack_for(model, env))
     wanted, found = policy_shapes(model.observation_space), policy_shapes(env.observation_space)
     if wanted != found or not _acts_in(model, env.action_space):
         raise ValueError(
@@ -111,7 +111,8 @@ def _channels_first(space: Any) -> gym.Space:
     return VecTransposeImage.transpose_space(space) if last else space
 
 
-def _stacked(model: Any, env: VecEnv) -> VecEnv:
+def stack_for(model: Any, env: VecEnv) -> VecEnv:
+    """Give an env the frame stack that makes its observations the model's, if there is one."""
     wanted = model.observation_space
     if policy_shapes(env.observation_space) == policy_shapes(wanted):
         return env

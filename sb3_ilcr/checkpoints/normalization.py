@@ -3,6 +3,7 @@
 from copy import deepcopy
 from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.running_mean_std import RunningMeanStd
@@ -159,8 +160,19 @@ def _seems_normalized(model: Any) -> bool:
     for key, space in parts(model.observation_space).items():
         if isinstance(space, spaces.Box) and getattr(last.get(key), "shape", None) == original[key].shape:
             outside = [((each[key] < space.low) | (each[key] > space.high)).any() for each in (last, original)]
-            if last[key].dtype != original[key].dtype or outside == [True, False]:
+            if (
+                last[key].dtype != original[key].dtype
+                or outside == [True, False]
+                or _angle_lost(last[key], original[key])
+            ):
                 return True
     # Inputs that were fitted to normalised demonstrations found them standardised already.
     inputs = [each for each in model.policy.modules() if isinstance(each, VectorInput)]
     return any(0 < each.mean.abs().max() < 0.05 and (each.std - 1).abs().max() < 0.05 for each in inputs)
+
+
+def _angle_lost(last: np.ndarray, original: np.ndarray) -> bool:
+    """Whether two entries that are an angle's cosine and sine in the original observation are so no longer."""
+    before, after = (np.hypot(each[..., :-1], each[..., 1:]) for each in (original, last))
+    is_angle = (abs(before - 1) < 2e-7) & (abs(original[..., :-1] * original[..., 1:]) > 0.01)
+    return original.ndim == 2 and bool((is_angle & (abs(after - 1) > 1e-3)).all(axis=0).any())

@@ -50,7 +50,7 @@ def add_env_options(parser: argparse.ArgumentParser, env_help: str) -> None:
         "--vec-normalize",
         type=lambda text: False if text == "none" else text,
         metavar="FILE",
-        help="the model's VecNormalize statistics, or 'none' (default: those of its RL Zoo run)",
+        help="the model's VecNormalize statistics, or 'none' (default: those of its checkpoint or RL Zoo run)",
     )
     parser.add_argument("--trust-remote-code", action="store_true", help="allow a model from the Hugging Face Hub")
     parser.add_argument("--overwrite", action="store_true", help="allow replacing an existing output file")

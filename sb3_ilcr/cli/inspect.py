@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     from sb3_ilcr.demos.bundled import load_bundled
     from sb3_ilcr.demos.live_env import describe_env
     from sb3_ilcr.recording import inspection
-    from sb3_ilcr.recording.models import SavedModel, as_vec_env, load_model
+    from sb3_ilcr.recording.models import SavedModel, as_vec_env, load_with_env
     from sb3_ilcr.recording.outputs import check_output
     from sb3_ilcr.recording.pictures import episode_frames, plot_energy
 
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
 
         def open_model(default_env: str | None = None) -> SavedModel:
             options = dict(args.env_kwargs), args.vec_normalize, args.trust_remote_code
-            model = load_model(args.model, args.env, *options, default_env=default_env)
+            model = load_with_env(args.model, args.env, *options, default_env=default_env)
             stack.callback(model.env.close)
             return model
 
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         fits, verdict = inspection.check_fit(demos, env, args.run_env)
         print(f"\n{verdict}")
         if fits and model:
-            energies, threshold = inspection.episode_energies(model.path, episode, env)
+            energies, threshold = inspection.episode_energies(model, episode)
             plot_energy(energies, threshold, f"Episode {args.episode}", plot)
             print(
                 f"\nEpisode {args.episode}: the energy is above the threshold ({threshold:.3g}) on "

@@ -3,7 +3,6 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -16,6 +15,8 @@ from sb3_ilcr.demos.conversion.checks.origin import check_origin
 from sb3_ilcr.demos.conversion.to_env import convert_to_env
 from sb3_ilcr.demos.episodes import obs_name
 from sb3_ilcr.demos.live_env import describe_env
+from sb3_ilcr.ilcr import ILCR
+from sb3_ilcr.recording.models import SavedModel
 
 _MAX_ROWS = 40
 _BAR_WIDTH = 30
@@ -83,18 +84,14 @@ def recorded_env_id(demos: Demonstrations) -> str | None:
     return env_id if env_id in gym.registry else None
 
 
-def episode_energies(model_path: Path, episode: Demonstrations, env: VecEnv) -> tuple[np.ndarray, float]:
+def episode_energies(saved: SavedModel, episode: Demonstrations) -> tuple[np.ndarray, float]:
     """The energy of each step under a saved ILCR model, and the model's threshold."""
-    from stable_baselines3.common.save_util import load_from_zip_file
-
-    from sb3_ilcr.ilcr import ILCR
-
-    data, _, _ = load_from_zip_file(model_path, device="cpu")
-    if data is None or data.get("energy_threshold") is None:
-        raise ValueError(f"{model_path} has no energy threshold. Name an ILCR model that has been trained.")
-    model, buffer = ILCR.load(model_path), ExpertBuffer(episode, env)
+    model = saved.model
+    if not isinstance(model, ILCR) or model.energy_threshold is None:
+        raise ValueError(f"{saved.path} has no energy threshold. Name an ILCR model that has been trained.")
+    buffer = ExpertBuffer(episode, saved.env)
     batches = (buffer.observations(slice(start, start + _BATCH)) for start in range(0, len(buffer), _BATCH))
-    return np.concatenate([model.energy(batch) for batch in batches]), float(data["energy_threshold"])
+    return np.concatenate([model.energy(batch) for batch in batches]), float(model.energy_threshold)
 
 
 def _printable(lines: list[str]) -> str:

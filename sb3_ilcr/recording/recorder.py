@@ -16,7 +16,7 @@ from sb3_ilcr.demos import Demonstrations
 from sb3_ilcr.recording.actors import Actor, function_actor, model_actor
 from sb3_ilcr.recording.games import GameLog, logging_games
 from sb3_ilcr.recording.keyboard import Keyboard
-from sb3_ilcr.recording.models import EnvSource, NormalizerSource, as_vec_env, env_for, load_model
+from sb3_ilcr.recording.models import EnvSource, NormalizerSource, as_vec_env, env_for, load_with_env
 from sb3_ilcr.recording.outputs import RecordingFile
 from sb3_ilcr.recording.signals import StopSignals
 
@@ -56,7 +56,8 @@ def record(
     :param deterministic: Whether a model acts greedily
     :param only_successes: Keep only episodes that end with ``info["is_success"]``, and play until there are enough
     :param env_kwargs: Arguments for ``gym.make``, when the env is built from an id or a zoo run
-    :param vec_normalize: The file of a model's ``VecNormalize``, or False for none. A zoo run knows its own.
+    :param vec_normalize: The file of a model's ``VecNormalize``, or False for none. A zoo run and a
+        checkpoint of this package know their own.
     :param trust_remote_code: Allow a download from the hub. Loading any model runs code from its file.
     :param overwrite: Allow replacing a file at ``path``. A recording that fails is saved beside it instead.
     :param verbose: From 1, show progress and print the returns
@@ -73,10 +74,10 @@ def record(
         raise ValueError("env_kwargs cannot change an env that is already made. Pass its id as env.")
 
     if isinstance(expert, str | os.PathLike):
-        _, expert, venv = load_model(expert, env, env_kwargs, vec_normalize, trust_remote_code)
+        _, model, venv = load_with_env(expert, env, env_kwargs, vec_normalize, trust_remote_code)
+        expert = model.policy  # DQN itself would go on exploring at its last rate
     elif isinstance(expert, BaseAlgorithm):
-        normalizer = expert.get_vec_normalize_env() if vec_normalize is None else vec_normalize
-        venv = env_for(expert.policy, vars(expert), env, env_kwargs, normalizer)
+        venv = env_for(expert, env, env_kwargs, vec_normalize)
     elif vec_normalize:
         raise ValueError("vec_normalize goes with an SB3 model. For another expert, wrap the env in VecNormalize.")
     else:

@@ -409,6 +409,11 @@ def test_digests_follow_the_content_alone():
         assert [a == b for a, b in zip(other.episode_digests, buffer.episode_digests, strict=True)] == [1, 0, 1, 1, 1]
 
 
+def test_columns_reach_the_reader():
+    data, columns = {"x": [1.0, 2.0], "y": [0, 0], "z": [3, 4], "push": [1, 0]}, {"obs": [*"zyx"], "actions": "push"}
+    assert ExpertBuffer(data, vec_env(VECTOR), columns=columns).observations(ALL).tolist() == [[3, 0, 1], [4, 0, 2]]
+
+
 def test_later_bundled_games():
     assert load_bundled("MountainCar-v0", 2, skip=3).returns == bundled_scores("MountainCar-v0")[3:5]
     with pytest.raises(ValueError, match="after the first 19, but only 20"):

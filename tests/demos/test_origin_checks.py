@@ -59,6 +59,13 @@ def test_one_shifted_file_among_others_is_named():
         ExpertBuffer(episodes[:2] + shifted(episodes[2:]), gym.make("CartPole-v1"))
 
 
+def test_the_zoos_time_limit_does_not_stop_the_checks():
+    from rl_zoo3.gym_patches import PatchedTimeLimit
+
+    with pytest.raises(ValueError, match="logged after"):
+        ExpertBuffer(shifted(play("CartPole-v1")), PatchedTimeLimit(gym.make("CartPole-v1"), 500))
+
+
 def test_other_units_and_other_step_lengths_are_refused():
     env = make_env("Pendulum-v1", 1)
     halved = [episode | {"actions": episode["actions"] / 2} for episode in play("Pendulum-v1")]

@@ -55,6 +55,17 @@ def test_it_shows_success(inspect):
     assert "Return Success 0 0 2 unknown 2 yes 1 1 2 unknown 2 no" in text
 
 
+def test_it_takes_columns_and_shows_how_each_was_read(inspect, tmp_path):
+    rows = "".join(f"{trial},-0.5,0,1,{trial}\n" for trial in (7, 7, 8))
+    (tmp_path / "log.csv").write_text(f"attempt,where,pace,push,mood\n{rows}")
+    status, text = inspect("log.csv --env MountainCar-v0 --columns obs=where,pace actions=push episode=attempt")
+    assert status == 0
+    assert "2 episode(s), 3 steps" in text
+    assert all(column in text for column in ("attempt", "where", "pace", "push", "mood"))
+    with pytest.raises(SystemExit):
+        inspect("log.csv --columns colour=push")
+
+
 def test_continuous_actions_are_binned_and_long_lists_cut(inspect):
     actions = np.stack([np.linspace(-2, 2, 80), np.full(80, 0.5)], axis=1)
     np.savez("demos.npz", obs=np.zeros((80, 3)), actions=actions, episode_starts=np.ones(80, dtype=bool))
@@ -113,7 +124,6 @@ def test_the_plot_has_the_energies_that_the_model_gives_in_its_own_env(inspect, 
     env = VecFrameStack(VecNormalize(make_vec_env("CartPole-v1")), 2)
     model = ILCR("MlpPolicy", env, expert_data="bundled", n_demos=1, pretrain_steps=20, n_steps=64, seed=0).learn(64)
     model.save("model.zip")
-    env.venv.save("stats.pkl")
     env.venv.training = False
     env.seed(0)
     obs, done, expected = env.reset(), False, []
@@ -123,7 +133,7 @@ def test_the_plot_has_the_energies_that_the_model_gives_in_its_own_env(inspect, 
 
     plots, plot = [], pictures.plot_energy
     monkeypatch.setattr(pictures, "plot_energy", lambda *args: plots.append(args) or plot(*args))
-    status, text = inspect("demos.npz --model model.zip --vec-normalize stats.pkl")
+    status, text = inspect("demos.npz --model model.zip")
     assert status == 0
     assert plots[0][0] == pytest.approx(expected, abs=1e-4)
     assert plots[0][1] == pytest.approx(model.energy_threshold)

@@ -22,6 +22,7 @@ _KNOWN_WRAPPERS = {
     *("ClipReward", "NormalizeReward", "TransformReward", "FrameStackObservation", "ReshapeObservation"),
     *("AtariPreprocessing", "AtariWrapper", "FastAtariWrapper", "ClipRewardEnv", "EpisodicLifeEnv", "FireResetEnv"),
     *("NoopResetEnv", "StickyActionEnv", "MaxAndSkipEnv", "_LazyMaxAndSkip", "WarpFrame", "_LazyWarpFrame"),
+    "PatchedTimeLimit",  # RL Zoo's
 }
 _EVERY_SCREEN = {"frameskip": 1, "repeat_action_probability": 0.0, "obs_type": "rgb"}
 # How many episodes are compared, and how many steps of each
