@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.utils import set_random_seed
 
 from sb3_ilcr.benchmark.grid import Run
 from sb3_ilcr.demos import Demonstrations, Episode, Game
@@ -56,7 +57,7 @@ def play_demonstrator(run: Run, seed: int, n_episodes: int) -> Demonstrations:
     assert isinstance(run.expert_data, dict)
     name = run.expert_data["demonstrator"]
     demonstrator = find_demonstrator(name)
-    np.random.seed(seed % 2**32)  # For a demonstrator or an env that draws from the global generator
+    set_random_seed(seed % 2**32)  # For a demonstrator or an env that draws from a global generator
     with gym.make(run.env, **run.env_kwargs) as env:
         episodes = [_episode(demonstrator, env, seed + index, name) for index in range(n_episodes)]
     return Demonstrations(Game([episode]) for episode in episodes)
