@@ -9,6 +9,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 from sb3_ilcr import Demonstrations, ExpertBuffer
 from sb3_ilcr.envs import make_env
+from sb3_ilcr.recording import record
 from sb3_ilcr.recording.inspection import check_fit
 
 
@@ -53,6 +54,13 @@ def test_observations_logged_after_the_step_are_refused(env_id):
         assert verdict(data, env).startswith("Fits")
 
 
+def test_a_shift_that_mislabels_few_steps_is_reported_and_loads():
+    (episode,) = record(lambda obs: 2 * (obs[1] >= 0), "MountainCar-v0", n_episodes=1, verbose=0).episodes
+    share = np.mean(np.diff(episode.actions) != 0)
+    with pytest.warns(UserWarning, match=f"logged after.*affects {share:.1%} of the steps"):
+        ExpertBuffer({"obs": episode.obs[1:], "actions": episode.actions}, gym.make("MountainCar-v0"))
+
+
 def test_one_shifted_file_among_others_is_named():
     episodes = play("CartPole-v1")
     with pytest.raises(ValueError, match=r"expert_data\[2\]"):
@@ -77,7 +85,7 @@ def test_other_units_and_other_step_lengths_are_refused():
 
 def test_steps_are_replayed_with_the_envs_own_arguments():
     episodes = play("Pendulum-v1", g=2.0)
-    with pytest.warns(UserWarning, match="lead elsewhere in this env"):
+    with pytest.warns(UserWarning, match="may have other arguments"):
         ExpertBuffer(episodes, gym.make("Pendulum-v1"))
     with warnings.catch_warnings():
         warnings.simplefilter("error")

@@ -52,7 +52,8 @@ class Converted:
 
     def first_steps(self, episode: int, limit: int) -> tuple[np.ndarray, np.ndarray]:
         """The newest raw frames and the actions of an episode's first steps, if observations are no Dict."""
-        step, row = (sum(sizes[column] for sizes in self.episodes[:episode]) for column in (0, 1))
+        step = sum(length for length, _, _ in self.episodes[:episode])
+        row = sum(n_obs for _, n_obs, _ in self.episodes[:episode])
         length = min(self.episodes[episode][0], limit)
         return self.frames[""][self.tables[""][row : row + length, -1]], self.actions[step : step + length]
 

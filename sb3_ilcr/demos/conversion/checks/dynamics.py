@@ -27,6 +27,8 @@ _REPLAYED_STEPS, _RESETS = 7, 50
 _EXACT, _CLOSE = 1e-3, 0.3
 # Another reading of the data is taken as its true one if it replays with this share of the error.
 _BETTER = 0.2
+# A shift by one row mislabels only the steps at which the action changes. Under this share, the data still serves.
+_FEW_CHANGES = 0.05
 # Hopper and Walker2d show any higher speed as this one, so that the state is lost.
 _CLIPPED_SPEED = 10
 
@@ -49,14 +51,24 @@ def check_dynamics(episodes: list[Steps], env: gym.Env, task: str | None, findin
         findings.add(PHYSICS, False)
         return
     replayable = [episode for episode in episodes if len(episode.actions) > 3 and np.ptp(episode.obs, axis=0).any()]
-    errors = [_check_replay(episode, replay, env.action_space) for episode in replayable]
-    if errors and max(errors) > _CLOSE:
-        findings.doubts.append(
-            f"{replayable[int(np.argmax(errors))].source}: from the recorded states, the recorded actions lead "
-            "elsewhere in this env. It may have other arguments, or the observations another order or other units."
-        )
+    doubts = []
+    for episode in replayable:
+        error, cause = _replay_episode(episode, replay, env.action_space)
+        problem = f"{episode.source}: the steps do not replay in the env."
+        if cause == _SHIFTED and (share := _changes(episode.actions).mean()) < _FEW_CHANGES:
+            doubts.append(f"{problem} {cause} The action seldom changes, so this affects {share:.1%} of the steps.")
+        elif cause is not None:
+            raise ValueError(f"{problem} {cause} {ON_PURPOSE}")
+        elif error > _CLOSE:
+            doubts.append(f"{problem} It may have other arguments, or the observations another order or other units.")
+    findings.doubts += doubts[:1]
     for topic in (ORDER, PHYSICS):
-        findings.add(topic, bool(errors) and max(errors) <= _CLOSE)
+        findings.add(topic, bool(replayable) and not doubts)
+
+
+def _changes(actions: np.ndarray) -> np.ndarray:
+    """Whether each action but the last differs from the next."""
+    return (actions[1:] != actions[:-1]).reshape(len(actions) - 1, -1).any(axis=1)
 
 
 def _replayer(env: gym.Env, task: str | None) -> Replay | None:
@@ -73,7 +85,7 @@ def _replayer(env: gym.Env, task: str | None) -> Replay | None:
         def restore(obs: np.ndarray) -> None:
             core.set_state(np.concatenate([np.zeros(n_hidden), obs[:n_shown]]), obs[n_shown:size])
 
-    elif task in _STATES or np.shape(getattr(core, "state", None)) == first.shape:
+    elif task in _STATES or np.shape(getattr(core, "state", 0)) == first.shape:
 
         def restore(obs: np.ndarray) -> None:
             core.state = state_of(obs, task)
@@ -103,14 +115,13 @@ def _replayer(env: gym.Env, task: str | None) -> Replay | None:
     return replay if exact else None
 
 
-def _check_replay(episode: Steps, replay: Replay, space: spaces.Space) -> float:
-    """Give the error with which some of an episode's steps replay."""
+def _replay_episode(episode: Steps, replay: Replay, space: spaces.Space) -> tuple[float, str | None]:
+    """The error with which some of an episode's steps replay, and its cause if another reading removes it."""
     obs, actions = episode.obs.reshape(len(episode.obs), -1).astype(np.float64), episode.actions
     typical = np.sqrt(np.mean(np.diff(obs, axis=0) ** 2, axis=0)) + 1e-6
     # Only a move at a change of action tells which of two rows a step belongs to.
-    telling = (actions[1:] != actions[:-1]).reshape(len(actions) - 1, -1).any(axis=1)
-    telling &= (obs[1:] != obs[:-1]).any(axis=1) & (abs(obs[:-1]) != _CLIPPED_SPEED).all(axis=1)
-    steps = np.flatnonzero(telling) if telling.sum() >= 3 else np.arange(len(telling))
+    telling = _changes(actions) & (obs[1:] != obs[:-1]).any(axis=1) & (abs(obs[:-1]) != _CLIPPED_SPEED).all(axis=1)
+    steps = np.flatnonzero(telling) if telling.sum() >= 2 else np.arange(len(telling))
     steps = steps[spread(len(steps), _REPLAYED_STEPS)]
 
     def error(reading: np.ndarray, repeats: int) -> float:
@@ -121,8 +132,8 @@ def _check_replay(episode: Steps, replay: Replay, space: spaces.Space) -> float:
     if (as_given := error(actions, 1)) > _EXACT:
         for reading, repeats, cause in _other_readings(actions, space):
             if error(reading, repeats) < min(_CLOSE, _BETTER * as_given):
-                raise ValueError(f"{episode.source}: the steps do not replay in the env. {cause} {ON_PURPOSE}")
-    return as_given
+                return as_given, cause
+    return as_given, None
 
 
 def _other_readings(actions: np.ndarray, space: spaces.Space) -> Iterator[tuple[np.ndarray, int, str]]:
