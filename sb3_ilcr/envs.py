@@ -1,6 +1,7 @@
 """Environments as the benchmark protocol builds them, and as a trained model needs them."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
@@ -80,6 +81,15 @@ def make_env(env_id: str, n_envs: int = 8, seed: int | None = None, env_kwargs: 
     env_kwargs = {"repeat_action_probability": STICKY_ACTIONS, "frameskip": 1, **(env_kwargs or {})}
     env = make_vec_env(env_id, n_envs, seed, wrapper_class=FastAtariWrapper, env_kwargs=env_kwargs)
     return VecFrameStack(env, FRAME_STACK)
+
+
+@contextmanager
+def making_env() -> Iterator[None]:
+    """Report a user's mistake in making an env as a ``ValueError``."""
+    try:
+        yield
+    except (TypeError, gym.error.Error) as error:  # An argument that the env does not take, or a missing dependency
+        raise ValueError(f"Cannot make the env: {error}") from error
 
 
 def wrap_for(model: Any, env: VecEnv) -> VecEnv:

@@ -50,6 +50,12 @@ class Demonstrated(Checkpointed):
             self._expert_buffer = buffer
         return self._expert_buffer
 
+    @property
+    def held_out_buffer(self) -> ExpertBuffer | None:
+        """The held-out demonstrations, if there are any."""
+        self._open_all()
+        return self._held_out_buffer
+
     def _fingerprint(self, buffer: ExpertBuffer) -> str:
         # Bundled games are replayed, and their last bits vary between machines. The replay has its own check.
         return f"{buffer.n_steps} bundled steps" if _is_bundled(self.expert_data) else buffer.digest
@@ -59,7 +65,7 @@ class Demonstrated(Checkpointed):
         buffer = self.expert_buffer
         if self._held_out_buffer is None and (self.held_out_data is not None or "held_out_data" in self._lost):
             spare = self._spare_bundled(buffer) if _is_bundled(self.held_out_data) else None
-            held_out = self._open("held_out_data", spare, columns=self.columns if spare is None else None)
+            held_out = self._open("held_out_data", spare, columns=self.columns)
             if shared := set(held_out.episode_digests) & set(buffer.episode_digests):
                 raise ValueError(
                     f"{len(shared)} episode(s) of held_out_data are also in expert_data, so they are not held out. "

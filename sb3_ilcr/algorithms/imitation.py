@@ -15,7 +15,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.utils import update_learning_rate
-from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, is_vecenv_wrapped
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecTransposeImage, is_vecenv_wrapped
 from stable_baselines3.common.vec_env.patch_gym import _patch_env
 from tqdm.auto import trange
 
@@ -112,6 +112,8 @@ class ImitationAlgorithm(Demonstrated):
         #: The frames in an observation, and whether the env puts the channels of images last. None is unknown.
         self.n_stack: int | None = None
         self.channels_last: bool | None = None
+        #: Whether a Gymnasium wrapper stacks those frames, rather than ``VecFrameStack``
+        self.stacked_by_env = False
         self._shared: dict[str, list[int]] = {}
 
     @staticmethod
@@ -127,6 +129,7 @@ class ImitationAlgorithm(Demonstrated):
         self.expert_data, self.held_out_data = absolute(self.expert_data), absolute(self.held_out_data)
         if self.env is not None:
             self.n_stack = Pipeline(self.env).n_frames
+            self.stacked_by_env = self.n_stack > 1 and not is_vecenv_wrapped(self.env, VecFrameStack)
             self.channels_last = is_vecenv_wrapped(self.env, VecTransposeImage)
         if not self._restored:
             if isinstance(self.observation_space, spaces.Dict):
@@ -150,6 +153,11 @@ class ImitationAlgorithm(Demonstrated):
     def augmentation(self) -> Augmentation:
         """The random changes to observations in every loss but the policy gradient's."""
         return Augmentation(self.crop_padding, self.cutout, self.motion_dropout, self.noise_std)
+
+    @property
+    def n_cloned(self) -> int:
+        """The gradient steps that the policy has taken in a cloning that is under way."""
+        return self._n_cloned.get("0", 0)
 
     def _setup_learn(
         self,

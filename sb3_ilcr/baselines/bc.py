@@ -64,7 +64,10 @@ class BC(ImitationAlgorithm):
                 raise ValueError("With no env, BC takes the spaces from expert_data. Pass a file or a dict of arrays.")
             given = EnvInfo(None, observation_space, action_space)
             demos = Demonstrations.load(expert_data, kwargs.get("n_demos"), kwargs.get("columns"), env=given)
-            self._offline, self.inferred_actions = offline_arguments(demos, given, n_stack)
+            games = demos.games
+            if (held_out := kwargs.get("held_out_data")) is not None:  # The spaces must hold these too
+                games = games + Demonstrations.load(held_out, columns=kwargs.get("columns"), env=given).games
+            self._offline, self.inferred_actions = offline_arguments(Demonstrations(games), given, n_stack)
             env = offline_env(**self._offline)
             if is_atari_data(demos):
                 kwargs["policy_kwargs"] = {"hide_slow_pixels": True, **(kwargs.get("policy_kwargs") or {})}

@@ -31,7 +31,7 @@ def _content(game: Game) -> list[Any]:
     return content
 
 
-def _true_scores(demos: Demonstrations, env_id: str, env_kwargs: dict[str, Any]) -> list[float] | str:
+def true_scores(demos: Demonstrations, env_id: str, env_kwargs: dict[str, Any]) -> list[float] | str:
     """The expert's score in each whole game, or the reason why the data does not tell."""
     if demos.returns is None:
         return "the demonstrations hold no rewards"
@@ -87,7 +87,7 @@ class Source:
             self.names = [Path(path).name for path in ([expert_data] if isinstance(expert_data, str) else expert_data)]
             self._demos = Demonstrations.load(expert_data, columns=columns, env=env)
             self._digests = [digest([_content(game) for game in demo]) for demo in self._demos.demos()]
-            scores = _true_scores(self._demos, env_id, env_kwargs or {})
+            scores = true_scores(self._demos, env_id, env_kwargs or {})
         #: Why there is no expert's score
         self.unknown_because = scores if isinstance(scores, str) else None
         #: The mean over all the demonstrations, so that every number of them is held to the same expert.

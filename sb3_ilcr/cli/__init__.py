@@ -6,6 +6,7 @@ Each module of this package is a subcommand. Its docstring is its help, and it h
 """
 
 import argparse
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -34,6 +35,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     :param argv: The arguments; by default those of the process
     """
     args = _parser().parse_args(argv)
+    if ":" in (getattr(args, "env", None) or "") and os.getcwd() not in sys.path:
+        sys.path.append(
+            os.getcwd()
+        )  # For `module:Name-v0`. `python -m` searches it, and an installed command does not.
     try:
         return args.run(args) or 0
     except (ValueError, OSError, ImportError) as error:

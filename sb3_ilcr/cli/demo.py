@@ -1,20 +1,20 @@
 """Train ILCR on bundled demonstrations, and leave a model, a learning curve and a GIF."""
 
 import argparse
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 
 class Task(NamedTuple):
     env_id: str
-    policy: str
     steps: int
     n_demos: int
 
 
 TASKS = {
-    "pong": Task("PongNoFrameskip-v4", "CnnPolicy", steps=500_000, n_demos=3),
-    "cartpole": Task("CartPole-v1", "MlpPolicy", steps=50_000, n_demos=3),
+    "pong": Task("PongNoFrameskip-v4", steps=500_000, n_demos=3),
+    "cartpole": Task("CartPole-v1", steps=50_000, n_demos=3),
 }
 
 
@@ -35,17 +35,20 @@ def run(args: argparse.Namespace) -> None:
         if (value := getattr(args, name)) is not None and value < least:
             raise ValueError(f"--{name.replace('_', '-')} must be at least {least}, not {value}")
 
-    from sb3_ilcr.demo import run_demo
+    from sb3_ilcr.deployment.training import train
 
     task = TASKS[args.task]
-    run_demo(
+    folders = (args.output.expanduser() / f"{args.task}-{number}" for number in count(1))
+    print("Ctrl-C stops the training early, and keeps what was learned.")
+    train(
+        "bundled",
         task.env_id,
-        task.steps if args.steps is None else args.steps,
-        args.episodes,
-        args.output.expanduser() / args.task,
-        policy=task.policy,
+        next(folder for folder in folders if not folder.exists()),
+        steps=task.steps if args.steps is None else args.steps,
         n_demos=task.n_demos,
-        pretrain_steps=args.pretrain_steps,
+        n_episodes=args.episodes,
         seed=args.seed,
         device=args.device,
+        stop_early=True,
+        hyperparams={"pretrain_steps": args.pretrain_steps},
     )

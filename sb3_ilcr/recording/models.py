@@ -3,8 +3,6 @@
 import os
 import pickle
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -13,7 +11,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_ilcr.checkpoints.normalization import Normalization, knows_normalization
-from sb3_ilcr.envs import check_vectorizable, make_env, stack_for, wrap_for
+from sb3_ilcr.envs import check_vectorizable, make_env, making_env, stack_for, wrap_for
 from sb3_ilcr.loading import load_model
 from sb3_ilcr.zoo.experts import download_run, find_run
 
@@ -32,7 +30,7 @@ def as_vec_env(env: EnvSource, env_kwargs: dict[str, Any] | None = None) -> VecE
     if env is None:
         raise ValueError("This expert does not know its env. Name one with --env, or pass env=.")
     if isinstance(env, str):
-        with _making_env():
+        with making_env():
             return make_env(env, 1, env_kwargs=env_kwargs)
     return env if isinstance(env, VecEnv) else DummyVecEnv([lambda: check_vectorizable(env)])
 
@@ -57,7 +55,7 @@ def load_with_env(
     model = load_model(path)
     if run is not None:
         if env is None or env_id:
-            with _making_env():
+            with making_env():
                 env = run.make_env(env_id, env_kwargs)
         # The run's file has the statistics of its end, and a checkpoint of this package those of its own moment.
         if vec_normalize is None and not knows_normalization(model):
@@ -102,14 +100,6 @@ class _WithoutGym(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         return _Skipped if module.partition(".")[0] == "gym" else super().find_class(module, name)
-
-
-@contextmanager
-def _making_env() -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, gym.error.Error) as error:  # An argument that the env does not take, or a missing dependency
-        raise ValueError(f"Cannot make the env: {error}") from error
 
 
 def _locate(source: str | os.PathLike, trust_remote_code: bool) -> Path:

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sb3_ilcr import ILCR, cli, demo
+from sb3_ilcr import ILCR, cli
 from sb3_ilcr.demos.bundled import bundled_scores
+from sb3_ilcr.deployment import pictures, run_folder
 from sb3_ilcr.evaluation import evaluate
 
 
@@ -20,7 +21,7 @@ def printed_scores(capsys):
 
 @pytest.fixture(autouse=True)
 def short_gif(monkeypatch):
-    monkeypatch.setattr(demo, "GIF_FRAMES", 30)
+    monkeypatch.setattr(pictures, "GIF_FRAMES", 30)
 
 
 def test_prints_true_scores_and_leaves_earlier_runs_alone(tmp_path, capsys):
@@ -53,7 +54,7 @@ def test_ctrl_c_keeps_what_was_learned(tmp_path, monkeypatch):
     def interrupt(self):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(demo._GameLog, "_on_step", interrupt)
+    monkeypatch.setattr(run_folder.Progress, "_on_step", interrupt)
     assert run(tmp_path, "--pretrain-steps", "1") == 0
     assert ILCR.load(tmp_path / "cartpole-1/model.zip").num_timesteps == 8
 

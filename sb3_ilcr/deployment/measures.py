@@ -1,0 +1,114 @@
+"""Measures of a policy that need no reward."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.preprocessing import is_image_space
+from torch.nn import functional as F
+
+from sb3_ilcr.buffers import ExpertBuffer
+from sb3_ilcr.common.batches import CHUNK
+from sb3_ilcr.common.observations import batch_length, map_obs, parts
+
+#: The most steps that a measure looks at
+SAMPLES = 2_000
+#: Images are compared at this size
+_THUMBNAIL = 21
+
+
+def _chunks(buffer: ExpertBuffer, limit: int) -> list[np.ndarray]:
+    indices = buffer.spread(limit)
+    return np.split(indices, range(CHUNK, len(indices), CHUNK))
+
+
+def _error(chosen: np.ndarray, wanted: np.ndarray, space: spaces.Space) -> float:
+    return float(np.mean(np.abs(chosen - wanted) if isinstance(space, spaces.Box) else chosen != wanted))
+
+
+def action_error(model: BaseAlgorithm, buffer: ExpertBuffer, limit: int = SAMPLES) -> float:
+    """
+    How far the greedy action is from the demonstrated one, per step and per dimension: the mean absolute difference in
+    the action's own units for a Box, and otherwise the share of choices that differ.
+    """
+    chunks = _chunks(buffer, limit)
+    chosen = np.concatenate([model.predict(buffer.observations(each), deterministic=True)[0] for each in chunks])
+    return _error(chosen, buffer.actions[np.concatenate(chunks)].reshape(chosen.shape), model.action_space)
+
+
+def constant_error(buffer: ExpertBuffer, space: spaces.Space) -> float:
+    """The :func:`action_error` of the best policy that ignores its observations, which gives the error a scale."""
+    actions = buffer.actions[buffer.spread(SAMPLES)].reshape(-1, int(np.prod(space.shape or 1)))
+    if isinstance(space, spaces.Box):
+        return _error(np.median(actions, 0), actions, space)
+    return _error(np.array([np.bincount(column).argmax() for column in actions.T.astype(int)]), actions, space)
+
+
+class States:
+    """
+    An even sample of the states that someone visited. Call it with each batch of observations.
+
+    :param model: A model that takes those observations
+    """
+
+    def __init__(self, model: BaseAlgorithm) -> None:
+        self._model = model
+        self._rows: list[list[th.Tensor]] = []
+        self._share = 1.0
+        self._draws: list[float] = []
+        self._generator = np.random.default_rng(0)
+
+    @classmethod
+    def of(cls, model: BaseAlgorithm, buffer: ExpertBuffer) -> "States":
+        """The states of some demonstrations."""
+        states = cls(model)
+        for indices in _chunks(buffer, SAMPLES):
+            states(buffer.observations(indices))
+        return states
+
+    def __call__(self, obs: Any) -> None:
+        draws = self._generator.random(batch_length(obs))
+        if not (kept := draws < self._share).any():
+            return
+        batch = parts(self._model.policy.obs_to_tensor(map_obs(lambda part: part[kept], obs))[0])
+        entries = [_flat(batch[key].cpu(), space) for key, space in parts(self._model.observation_space).items()]
+        self._rows += map(list, zip(*entries, strict=True))
+        self._draws += list(draws[kept])
+        if len(self._rows) > 2 * SAMPLES:  # Every state so far, and from now on, has half its chance to be kept
+            self._share /= 2
+            self._rows = [row for row, draw in zip(self._rows, self._draws, strict=True) if draw < self._share]
+            self._draws = [draw for draw in self._draws if draw < self._share]
+
+    def distance(self, demonstrated: "States") -> float:
+        """
+        The energy distance (Székely and Rizzo) between the two samples, as a share of the mean distance between them.
+
+        It is 0 where the same states are visited equally often, and nears 1 as the two sets move apart.
+        """
+        own, other = self._features(demonstrated), demonstrated._features(demonstrated)
+        between, within = 2 * th.cdist(own, other).mean(), th.cdist(own, own).mean() + th.cdist(other, other).mean()
+        return max(0.0, float((between - within) / between.clamp_min(1e-12)))
+
+    def _features(self, demonstrated: "States") -> th.Tensor:
+        """Each entry of the observations, in units of the demonstrations' spread, and all entries weighing alike."""
+        features = []
+        for number, space in enumerate(parts(self._model.observation_space).values()):
+            values, reference = (th.stack([row[number] for row in each._rows]) for each in (self, demonstrated))
+            variance = reference.var(0, correction=0)
+            if is_image_space(space) or not isinstance(space, spaces.Box):
+                variance = variance.mean()
+            scaled = (values - reference.mean(0)) / variance.sqrt().where(variance > 1e-12, 1.0)
+            features.append(scaled.asinh() / values.shape[1] ** 0.5)
+        return th.cat(features, 1)
+
+
+def _flat(values: th.Tensor, space: spaces.Space) -> th.Tensor:
+    if is_image_space(space):
+        return F.adaptive_avg_pool2d(values.float(), [min(_THUMBNAIL, size) for size in values.shape[2:]]).flatten(1)
+    values = values.reshape(len(values), -1).float()
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        # Classes have no order, and their number may be huge, so each gets an arbitrary point of its own.
+        return (values.double()[..., None] * th.arange(1, 17).double().sqrt() * 1e3).sin().flatten(1).float()
+    return values
