@@ -1,5 +1,6 @@
 """Environments as the benchmark protocol builds them, and as a trained model needs them."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -76,7 +77,10 @@ def make_env(env_id: str, n_envs: int = 8, seed: int | None = None, env_kwargs: 
     :param env_kwargs: Arguments for ``gym.make``
     """
     if not is_atari(env_id):
-        return make_vec_env(env_id, n_envs, seed, wrapper_class=check_vectorizable, env_kwargs=env_kwargs)
+        with warnings.catch_warnings():
+            # SB3 asks every env for pictures, which the user did not.
+            warnings.filterwarnings("ignore", ".*render_mode='rgb_array' that is not in the possible")
+            return make_vec_env(env_id, n_envs, seed, wrapper_class=check_vectorizable, env_kwargs=env_kwargs)
     # AtariWrapper skips frames, so the emulator must not, whichever id names the game.
     env_kwargs = {"repeat_action_probability": STICKY_ACTIONS, "frameskip": 1, **(env_kwargs or {})}
     env = make_vec_env(env_id, n_envs, seed, wrapper_class=FastAtariWrapper, env_kwargs=env_kwargs)
