@@ -181,6 +181,7 @@ def test_a_mistake_stops_the_grid_before_it_starts(tmp_path, capsys, flags, mess
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.filterwarnings("ignore:.*first screens")
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_every_algorithm_completes_an_atari_run(algo, monkeypatch):
     monkeypatch.setattr(training, "measure_reference", lambda run: {})
