@@ -4,7 +4,6 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
 from itertools import accumulate, islice
 from typing import Any, TypeAlias
 
@@ -94,7 +93,9 @@ class Demonstrations:
 
     def without_env(self) -> "Demonstrations":
         """The same data with no record of its env, to train on purpose in another one."""
-        games = [replace(game, env=None, any_env=True) for game in self.games]
+        games = [copy(game) for game in self.games]
+        for game in games:
+            game.env, game.any_env = None, True
         return Demonstrations(games, self.games_per_demo, self.notes)
 
     def select(self, indices: int | slice | Iterable[int]) -> "Demonstrations":
@@ -184,8 +185,8 @@ def _filtered(game: Game, keep: Callable[[Episode], Any]) -> Game | None:
     episodes = [episode for episode in game.episodes if keep(episode)]
     if len(episodes) in (0, len(game.episodes)):
         return game if episodes else None
-    rest = copy(game)  # The constructor would take the sum of their rewards for the true score
-    rest.episodes, rest.score = episodes, None
+    rest = game.with_episodes(episodes)
+    rest.score = None
     return rest
 
 
@@ -194,7 +195,7 @@ def _gather(demos: Iterable[list[Game]]) -> list[list[Game]]:
     stores: dict[tuple, FrameStore] = defaultdict(FrameStore)
     gathered, places = [], []
     for demo in demos:
-        games = [replace(game, episodes=[copy(episode) for episode in game.episodes]) for game in demo]
+        games = [game.with_episodes([copy(episode) for episode in game.episodes]) for game in demo]
         for episode in (episode for game in games for episode in game.episodes):
             place = {}
             for key, frames in parts(episode.obs).items():

@@ -1,6 +1,7 @@
 """Episodes and games, checked as far as they can be without an env."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -158,3 +159,9 @@ class Game:
             self.score = float(self.score)
         elif len(totals) == len(self.episodes):
             self.score = sum(totals)
+
+    def with_episodes(self, episodes: list[Episode]) -> "Game":
+        """A copy that keeps the score, even an unknown one, where the constructor would add up the rewards."""
+        game = copy(self)
+        game.episodes = episodes
+        return game

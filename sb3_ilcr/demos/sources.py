@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,10 +18,9 @@ from sb3_ilcr.demos.readers.containers.numpy_files import Archive
 from sb3_ilcr.demos.readers.datasets.lerobot import env_spelling, is_lerobot, read_lerobot
 from sb3_ilcr.demos.readers.datasets.minari import dataset_folder, local_dataset, read_minari
 from sb3_ilcr.demos.readers.datasets.replay_buffer import read_replay_buffer
-from sb3_ilcr.demos.readers.folders import find_recordings, is_dataset, kind_of
-from sb3_ilcr.demos.readers.layouts.cells import as_matrix
+from sb3_ilcr.demos.readers.folders import as_one_recording, content_of, find_recordings, is_dataset, kind_of
 from sb3_ilcr.demos.readers.layouts.nesting import Layouts
-from sb3_ilcr.demos.readers.plain import Table, as_plain
+from sb3_ilcr.demos.readers.plain import as_plain
 
 Demos = Iterator[list[Game]]
 _DEMONSTRATIONS = ("sb3_ilcr.demos.demonstrations", "Demonstrations")
@@ -96,7 +94,7 @@ def _with_env_keys(game: Game, reading: Reading) -> Game:
     if not names:
         return game
     renamed = [replace(e, obs={names.get(key, key): part for key, part in dict(e.obs).items()}) for e in game.episodes]
-    return replace(game, episodes=renamed)
+    return game.with_episodes(renamed)
 
 
 def _read_path(source: str | os.PathLike, reading: Reading) -> Demos:
@@ -157,9 +155,9 @@ def _read_recordings(folder: Path, reading: Reading) -> Demos:
     """Read each recording in a folder and its subfolders as one demonstration, and name whatever else is there."""
     recordings, others = find_recordings(folder)
     skipped = [f"{listed([str(path.relative_to(folder)) for path in others])}: in no known format."] if others else []
-    if len(recordings) == 1 and isinstance(recordings[0], dict):  # The folder is one recording, as a file would be
+    if (content := as_one_recording(recordings, reading)) is not None:
         _report(skipped, reading)
-        yield from _read_parts(recordings[0], reading)
+        yield from _each_a_demo(Layouts(reading).read(content, str(folder)))
         return
     loaded: set[tuple] = set()
     refused: dict[tuple, ValueError] = {}
@@ -194,13 +192,4 @@ def _report(skipped: list[str], reading: Reading) -> None:
 
 
 def _read_parts(paths: dict[str, Path], reading: Reading) -> Demos:
-    """Read a recording that has one file for each role."""
-    with ExitStack() as stack:
-        arrays = {role: stack.enter_context(open_file(path, reading)) for role, path in paths.items()}
-        for role, content in arrays.items():
-            if isinstance(content, Table):
-                arrays[role] = as_matrix(content, role, reading, str(paths[role]))
-            elif isinstance(content, dict) and len(content) == 1:
-                (arrays[role],) = content.values()
-        reading.note(f"Joined files such as {listed([path.name for path in paths.values()])} by their names.")
-        yield from _each_a_demo(Layouts(reading).read(arrays, str(paths["obs"])))
+    yield from _each_a_demo(Layouts(reading).read(content_of(paths, reading), str(paths["obs"])))

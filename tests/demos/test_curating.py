@@ -41,6 +41,7 @@ def test_a_game_that_loses_a_life_has_no_score():
     demos = Demonstrations([Game([episode(1), episode(2)], score=30), Game([episode(3)], score=30)], [2])
     kept = demos.filter(lambda episode: episode.total_reward > 1)
     assert ([game.score for game in kept.games], kept.n_demos, demos.returns) == ([None, 30], 1, [30, 30])
+    assert Demonstrations.load(kept.without_env()).returns is None
 
 
 @pytest.mark.parametrize(("held_out", "count"), [(0.2, 2), (0.01, 1), (0.99, 9), (3, 3)])

@@ -2,13 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from sb3_ilcr.demos.readers.common import natural_order
-from sb3_ilcr.demos.readers.containers.files import SUFFIXES, split_name
+from sb3_ilcr.demos.readers.common import Budget, Reading, listed, natural_order
+from sb3_ilcr.demos.readers.containers.files import SUFFIXES, open_file, split_name
 from sb3_ilcr.demos.readers.datasets.lerobot import is_lerobot
 from sb3_ilcr.demos.readers.datasets.minari import dataset_folder
-from sb3_ilcr.demos.readers.names import plain_name, role_of
+from sb3_ilcr.demos.readers.layouts.cells import as_matrix
+from sb3_ilcr.demos.readers.layouts.nesting import Layouts
+from sb3_ilcr.demos.readers.layouts.roles import choose, is_complete
+from sb3_ilcr.demos.readers.names import NAMES, plain_name, role_of
+from sb3_ilcr.demos.readers.plain import Table, as_plain, flattened, loaded
+
+_MAX_STEP_BYTES = 2**24
 
 
 def is_dataset(folder: Path) -> bool:
@@ -51,3 +59,40 @@ def kind_of(path: Path) -> tuple:
     """Files of one kind are all recordings, or none is. Models, logs and settings differ by more than a number."""
     stem, suffix = split_name(path)
     return path.parent, suffix, *(natural_order(stem)[::2] if suffix in (".json", ".txt", ".pt", ".pth") else ())
+
+
+def content_of(recording: Path | dict[str, Path], reading: Reading) -> Any:
+    """All the data in a file, or in the files of each role."""
+    if isinstance(recording, Path):
+        with open_file(recording, reading) as content:
+            return content if isinstance(content, Table) else loaded(content)
+    arrays = {}
+    for role, path in recording.items():
+        content = content_of(path, reading)
+        if isinstance(content, Table):
+            content = as_matrix(content, role, reading, str(path))
+        elif isinstance(content, dict) and len(content) == 1:
+            (content,) = content.values()
+        arrays[NAMES[role][0] if role == "actions" else role] = content
+    reading.note(f"Joined the files for {listed(list(recording))} by their names.")
+    return arrays
+
+
+def as_one_recording(recordings: list[Any], reading: Reading) -> Any:
+    """The data of a folder that only has one file for each role or for each step, and otherwise None."""
+    if len(recordings) == 1 and isinstance(recordings[0], dict):
+        return content_of(recordings[0], reading)
+    paths = [recording["obs"] if isinstance(recording, dict) else recording for recording in recordings]
+    names = {(path.parent, *natural_order(path.name)[::2]) for path in paths}
+    if len(paths) < 2 or len(names) > 1 or split_name(paths[0])[1] in (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl"):
+        return None
+    trial = replace(reading, budget=Budget(_MAX_STEP_BYTES), notes={}, orders={})
+    try:
+        first = [as_plain(content_of(recording, trial)) for recording in recordings[:2]]
+        are_named = all(isinstance(item, dict) and is_complete(choose(flattened(item), trial, "")) for item in first)
+        if not (are_named and Layouts(trial).is_one_recording(first, "")):
+            return None
+    except Exception:  # Reading each file as a recording will name the cause
+        return None
+    reading.note("Read each file as one step.")
+    return [content_of(recording, reading) for recording in recordings]

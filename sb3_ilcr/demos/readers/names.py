@@ -21,7 +21,7 @@ _NAMES = {
     "ep_idx ep_num eps_id trial trial_id trial_number traj traj_id traj_idx traj_index traj_num trajectory "
     "trajectory_id trajectory_index rollout rollout_id demo demo_id run_id game_id",
     "step": "step step_id step_index step_idx step_number step_num timestep time_step frame_index",
-    "lengths": "length episode_length ep_length ep_len traj_length traj_len trajectory_length path_length seq_len",
+    "lengths": "length episode_length ep_length ep_len traj_length traj_len trajectory_length path_length seq_len len",
     "indices": "indices",
     "success": "is_success success next_success successes infos_is_success info_is_success infos_success info_success",
 }

@@ -121,6 +121,17 @@ def test_one_file_for_each_role(tmp_path):
     assert [(len(episode), episode.n_obs) for episode in Demonstrations.load(tmp_path).episodes] == [(4, 5), (10, 10)]
 
 
+@pytest.mark.parametrize("apart", [True, False])
+def test_one_file_for_each_step(tmp_path, apart):
+    for step in range(11):
+        arrays = {"observation": np.full((6, 6, 3), step), "action": np.ones(3)}
+        for name, values in arrays.items() if apart else ():
+            np.save(tmp_path / f"{name}_{step}.npy", values)
+        if not apart:
+            np.savez(tmp_path / f"{step}.npz", **arrays)
+    assert [episode.obs[:, 0, 0, 0].tolist() for episode in Demonstrations.load(tmp_path).episodes] == [[*range(11)]]
+
+
 def test_each_row_of_a_saved_dataset_dict_is_a_demonstration(tmp_path):
     env = writers.RandomEnv(spaces.Box(-1, 1, (3,)), spaces.Discrete(2))
     writers.imitation_folder(writers.play(env, 3, seed=0), env, tmp_path).rename(tmp_path / "train")

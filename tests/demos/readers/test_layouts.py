@@ -150,6 +150,24 @@ def test_the_steps_of_parallel_envs_run_down_each_column():
             assert lengths(source) == [10, 30, 20, 20, 40]
 
 
+@pytest.mark.parametrize("trend", [0, 5])
+def test_many_short_episodes_are_not_taken_for_parallel_envs(trend):
+    for seed in range(5):
+        obs = np.random.default_rng(seed).normal(size=(100, 5, 4)) + trend * np.arange(5)[:, None]
+        assert lengths({"obs": obs, "actions": np.ones((100, 5, 2))}) == [5] * 100
+
+
+def test_a_group_whose_flag_comes_and_goes_is_one_episode():
+    group = FLAT | {"terminated": np.isin(ROW, [20, 27, 28, 29])}
+    assert lengths({"traj_0": group, "traj_1": group}) == [30, 30]
+
+
+def test_the_suggestion_finds_next_observations():
+    rows = np.c_[NOW, ACTIONS, np.ones(30), AFTER]
+    assert suggested(rows) == {"obs": [0, 1, 2, 3], "actions": 4, "next_obs": [6, 7, 8, 9]}
+    assert lengths(rows, columns=suggested(rows)) == [10] * 3
+
+
 def test_next_observations_that_seldom_follow():
     order = np.random.default_rng(0).permutation(30)
     with pytest.warns(UserWarning, match="shuffled"):

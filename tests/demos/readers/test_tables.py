@@ -36,7 +36,7 @@ def write(tmp_path):
         (ROWS + "(0.5),1,\n", r"line 12, column 'obs_0': '\(0.5\)'"),
         ("obs,action\n[0.1 ... 0.9],1\n", "line 2.*a vector in full"),
         ("episode,obs,action\n1,0,1\n#REF!,0,1\n", "line 3, column 'episode'"),
-        ("step,obs_0,action\n2,0.3,1\n1,0.2,1\n0,0.1,1\n", "'step' falls from 2 to 1"),
+        ("step,obs_0,action\n0,0.3,1\n2,0.2,1\n1,0.1,1\n", "'step' falls from 2 to 1"),
     ],
 )
 def test_no_row_is_lost_or_misread(write, text, message):
@@ -95,6 +95,9 @@ def test_episode_and_step_columns(write):
     assert lengths(write("episode,obs,action\n1,0,1\n1.0,0,1\nlast,0,1\n")) == [2, 1]
     newest_first = write("episode,step,obs_0,action\n0,2,0.3,1\n0,1,0.2,1\n0,0,0.1,1\n")
     assert Demonstrations.load(newest_first).episodes[0].obs.ravel().tolist() == [0.1, 0.2, 0.3]
+    by_time = write("time,obs_0,action\n0.2,0.3,1\n0.1,0.2,1\n0,0.1,1\n")
+    (episode,) = Demonstrations.load(by_time, columns=suggested(by_time)).episodes
+    assert episode.obs.tolist() == [0.1, 0.2, 0.3]
 
 
 @pytest.mark.parametrize("cell", [str, repr, lambda row: str(list(row)), lambda row: str(tuple(row.tolist()))])

@@ -29,7 +29,7 @@ _BYTES_PER_JSON_VALUE = 40
 
 def split_name(path: Path) -> tuple[str, str]:
     """A file's stem and its suffix in lower case, without that of a compression."""
-    path = path.with_suffix("") if path.suffix.lower() in (".gz", ".bz2", ".xz") else path
+    path = path.with_suffix("") if path.suffix.lower() in (".gz", ".gzip", ".bz2", ".xz") else path
     return path.stem, path.suffix.lower()
 
 

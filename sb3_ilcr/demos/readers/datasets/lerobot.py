@@ -17,9 +17,9 @@ from sb3_ilcr.demos.readers.columns import Choices
 from sb3_ilcr.demos.readers.common import Reading, require
 from sb3_ilcr.demos.readers.containers.arrow import as_table, open_parquet
 from sb3_ilcr.demos.readers.layouts.cells import gather
-from sb3_ilcr.demos.readers.layouts.guesses import no_recording
 from sb3_ilcr.demos.readers.layouts.roles import choose, describe, is_complete
 from sb3_ilcr.demos.readers.layouts.rows import split_rows
+from sb3_ilcr.demos.readers.layouts.suggestions import no_recording
 from sb3_ilcr.demos.readers.names import plain_name
 from sb3_ilcr.demos.readers.plain import Stored
 

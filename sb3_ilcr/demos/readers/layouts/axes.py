@@ -101,7 +101,7 @@ def _are_parallel_steps(items: list[dict[str, Any]]) -> bool:
 
 
 def _time_comes_first(obs: Any) -> bool:
-    """Whether (long, short, ...) observations change far less along the first axis, as those of a VecEnv do."""
+    """Whether (long, short, ...) observations drift slowly along the first axis alone, as a VecEnv's do."""
     n_rows, width = shape_of(obs)[:2]
     if not 1 < width <= min(2 * _WIDE, n_rows / 3):
         return False
@@ -110,8 +110,9 @@ def _time_comes_first(obs: Any) -> bool:
     sample = np.asarray(next(iter(parts(rows).values())))
     if sample.dtype.kind not in "biuf":
         return False
-    along_first, along_second = (np.abs(np.diff(sample.astype(np.float32), axis=axis)).mean() for axis in (0, 1))
-    return bool(along_first < along_second)
+    values = sample.astype(np.float32)
+    adjacent, distant = (np.abs(values[lag:] - values[:-lag]).mean() for lag in (1, len(values) // 2))
+    return bool(2 * adjacent < min(distant, np.abs(np.diff(values, axis=1)).mean()))
 
 
 def has_episode_axis(data: dict[str, Any], reading: Reading, where: str) -> bool:
@@ -125,7 +126,7 @@ def has_episode_axis(data: dict[str, Any], reading: Reading, where: str) -> bool
         return obs[1] >= actions[1]
     if obs[1] - actions[1] not in (0, 1):
         return False
-    if len(lengths) == obs[0] and lengths.dtype.kind in "iuf" and _is_whole(lengths) and lengths.min() >= 1:
+    if len(lengths) == obs[0] and lengths.dtype.kind in "iuf" and np.isin(lengths, np.arange(1, actions[1] + 1)).all():
         return True
     if actions[1] == 1:
         return _axes_by_env(obs, actions, (1, 2), reading) == 2 and obs[1] == 2
@@ -157,7 +158,10 @@ def each_episode(data: dict[str, Any], reading: Reading, where: str) -> Iterator
     n_episodes, n_steps = shape_of(data["actions"])[:2]
     is_even = not isinstance(data["actions"], list | tuple) or len(set(map(len, data["actions"]))) == 1
     if is_even and "lengths" not in data and shape_of(data["obs"])[1] == n_steps and _time_comes_first(data["obs"]):
-        reading.warn(f"Read the arrays as ({n_episodes} steps, {n_steps} parallel envs), since they change so.")
+        reading.warn(
+            f"Read the arrays as ({n_episodes} steps, {n_steps} parallel envs), since they change slowly along the "
+            "first axis. If that axis counts episodes, add their 'lengths'."
+        )
         yield from ((column, False) for column in _each_env(data, n_steps, where))
         return
     reading.note("Read each entry along the first axis as an episode.")

@@ -54,11 +54,10 @@ def labels(value: Any) -> np.ndarray:
 
 def row_order(data: dict[str, Any], n_rows: int) -> np.ndarray | None:
     """The order that sorts shuffled, interleaved or reversed rows, if episode and step numbers call for one."""
-    if "episode" not in data or "step" not in data:
+    if "step" not in data or len(steps := labels(data["step"])) != n_rows:
         return None
-    ids, steps = labels(data["episode"]), labels(data["step"])
-    if not len(ids) == len(steps) == n_rows:
-        return None
+    if "episode" not in data or len(ids := labels(data["episode"])) != n_rows:
+        return np.arange(n_rows)[::-1] if n_rows > 2 and (steps[1:] < steps[:-1]).all() else None
     same = ids[1:] == ids[:-1]
     if (steps[1:] >= steps[:-1])[same].all() and len(np.unique(ids[np.append(True, ~same)])) == 1 + (~same).sum():
         return None
@@ -83,6 +82,8 @@ def find_boundaries(data: dict[str, Any], n_rows: int, is_one: bool, reading: Re
     elif "terminations" in flags and "truncations" not in flags:
         truncated = (done | is_last) & ~terminated
     last |= is_last | np.append(starts[1:], False)
+    if "step" in data and len(steps := labels(data["step"])) == n_rows and steps.dtype.kind in "iuf":
+        last[:-1] |= _restarts(steps.astype(float), last | terminated | truncated | done, reading, where)
     is_declared = is_one or last.any() or "episode" in data
     flagged = terminated | done
     if _marks_a_state(flagged):
@@ -131,7 +132,7 @@ def _flag(value: Any, role: str, last: np.ndarray, where: str) -> np.ndarray:
 
 
 def _declared_ends(data: dict[str, Any], n_rows: int, reading: Reading, where: str) -> np.ndarray:
-    """The last rows of episodes according to their numbers, lengths, indices and step counts."""
+    """The last rows of episodes according to their numbers, lengths and indices."""
     last = np.zeros(n_rows, dtype=bool)
     if "episode" in data and len(ids := labels(data["episode"])) == n_rows:
         last[:-1] = ids[1:] != ids[:-1]
@@ -156,8 +157,6 @@ def _declared_ends(data: dict[str, Any], n_rows: int, reading: Reading, where: s
                 f"{where}: the lengths add up to {lengths.sum()}, but there are {n_rows} actions. Correct them, or "
                 f"leave them out with {ready_to_paste(reading.choices | {('lengths', ''): []})}"
             )
-    if "step" in data and len(steps := labels(data["step"])) == n_rows > 1 and steps.dtype.kind in "iuf":
-        last[:-1] |= _restarts(steps.astype(float), last, reading, where)
     return last
 
 
@@ -166,7 +165,7 @@ def _restarts(steps: np.ndarray, last: np.ndarray, reading: Reading, where: str)
     changes = np.diff(steps)
     falls = (changes < 0) & ~last[:-1]
     tick = np.median(changes[changes > 0]) if (changes > 0).any() else 0
-    if falls.any() and (wrong := falls & (np.maximum(steps[1:], steps[0]) > steps.min() + tick / 2)).any():
+    if (wrong := falls & ((steps[1:] >= steps.min() + tick / 2) | (falls.sum() > (changes > 0).sum()))).any():
         row = first_step(wrong) + 1
         raise ValueError(
             f"{where}: the column 'step' falls from {steps[row - 1]:g} to {steps[row]:g} at row {row}, which is no "

@@ -1,5 +1,6 @@
 """Finding the episodes in plain data, however it is nested."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import count
@@ -15,11 +16,13 @@ from sb3_ilcr.demos.readers.layouts.axes import are_steps, each_episode, has_epi
 from sb3_ilcr.demos.readers.layouts.cells import gather
 from sb3_ilcr.demos.readers.layouts.roles import choose, describe, is_complete, numbered_episodes
 from sb3_ilcr.demos.readers.layouts.rows import split_rows
+from sb3_ilcr.demos.readers.layouts.suggestions import no_recording
 from sb3_ilcr.demos.readers.names import VECTORS, role_of
 from sb3_ilcr.demos.readers.plain import Table, as_plain, flattened, loaded, shape_of
 
 _MAX_FIELDS = 8
 _SAMPLE = 200
+_ONE_EPISODE = re.compile(r"(demo|traj|trajectory|ep|episode)_?\d+")
 # What home-made replay buffers call the number of rows that they have filled
 _FILLED = ("ptr", "pos", "size", "idx", "position", "mem_cntr", "_n", "_size")
 
@@ -68,6 +71,15 @@ def _nested(source: Mapping) -> dict[Any, Any]:
         else:
             entries[name] = as_plain(value)
     return entries
+
+
+def _without_states(group: str, name: str, value: Any) -> Any:
+    """robomimic and ManiSkill set their flags on every step at which the task is solved. Keep only the last."""
+    role = role_of(name)
+    if role not in ("dones", "terminations") or len(shape_of(value)) != 1 or not len(value):
+        return value
+    flags = np.asarray(loaded(value), dtype=bool)
+    return flags[-1] if (flags[1:] & flags[:-1]).any() or (role, group[:5]) == ("dones", "demo_") else value
 
 
 class Layouts:
@@ -178,7 +190,7 @@ class Layouts:
             guess = (guesses.by_position(fields) if fields else {}) or guesses.by_env(flat, reading)
             if guess and is_complete(choices := choose(flat, replace(reading, choices=guess | reading.choices), where)):
                 return choices
-        raise guesses.no_recording(flat, found, reading, where)
+        raise no_recording(flat, found, reading, where)
 
     def read_chosen(self, source: Mapping, choices: Choices, where: str, is_one: bool) -> Iterator[Episode]:
         """Read a flat source whose entries have been given their roles."""
@@ -208,9 +220,8 @@ class Layouts:
         are_sheets = all(isinstance(child, Table) for child in children.values())
         for name in children if are_sheets else sorted(children, key=lambda name: natural_order(str(name))):
             child = children[name]
-            if where.endswith(", data") and isinstance(child, Mapping) and str(name).startswith("demo_"):
-                # robomimic's "dones" is set on every step at which the task is solved, and ends nothing.
-                child = {key: value for key, value in child.items() if key != "dones"}
+            if not are_sheets and isinstance(child, Mapping) and _ONE_EPISODE.fullmatch(str(name)):
+                child = {key: _without_states(str(name), str(key), value) for key, value in child.items()}
             yield from self.read(child, f"{where}, {name}", is_one=len(children) > 1 and not are_sheets)
 
     def _children(self, source: Mapping, where: str) -> dict[Any, Any]:

@@ -83,7 +83,7 @@ def _by_usual_names(source: Mapping, taken: set, settled: set[str], reading: Rea
     found: dict[str, list[tuple[Name, Any]]] = defaultdict(list)
     for name, value in source.items():
         parsed = parse_name(str(name))
-        if parsed and name not in taken and parsed.role not in settled and value is not None:
+        if parsed and name not in taken and parsed.role not in settled and _is_given(parsed.role, value):
             found[parsed.role].append((_with_part(parsed) if is_table else parsed, name))
     choices: Choices = {}
     for role in filter(found.get, NAMES):
@@ -101,6 +101,11 @@ def _by_usual_names(source: Mapping, taken: set, settled: set[str], reading: Rea
             is_vector = role in VECTORS or (is_table and len({plain_name(name) for _, name in group}) < len(group))
             choices[role, key] = _in_order(group, (role, key), reading, where) if is_vector else [group[0][1]]
     return choices
+
+
+def _is_given(role: str, value: Any) -> bool:
+    """Recorders often make a list for everything, and fill only some."""
+    return value is not None and (role in ("obs", "actions") or shape_of(value) != (0,))
 
 
 def _with_part(parsed: Name) -> Name:
