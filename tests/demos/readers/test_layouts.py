@@ -212,6 +212,8 @@ def test_columns_joins_entries_and_builds_dicts():
     assert_equal((episode.obs, episode.actions), (NOW, ACTIONS))
     for columns in ({"obs": "robot"}, {"obs": {"q": "robot/q", "grip": "robot.grip"}}):
         assert_equal(Demonstrations.load(source, columns=columns).episodes[0].obs, source["robot"])
+    by_episode = {"q": OBS[..., :3], "grip": OBS[..., 3], "actions": np.ones((3, 10, 2))}
+    assert_equal([e.obs for e in Demonstrations.load(by_episode, columns={"obs": ["q", "grip"]}).episodes], OBS)
     with pytest.raises(ValueError, match="columns names 'tryal', which is not among"):
         Demonstrations.load(FLAT, columns={"episode": "tryal"})
     with pytest.raises(ValueError, match="columns has the key 'input'"):

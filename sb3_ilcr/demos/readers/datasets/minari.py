@@ -50,7 +50,7 @@ def _leaves(space: Any, value: Any = None, name: str = "") -> dict[str, tuple[An
     """The spaces inside nested Dicts and Tuples, each with its part of ``value``, named as ``arm/joints``."""
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return {name: (space, value)}
-    keys = space.keys() if isinstance(space, spaces.Dict) else range(len(space))
+    keys: Any = space.keys() if isinstance(space, spaces.Dict) else range(len(space))
     inner = (_leaves(space[k], None if value is None else value[k], f"{name}/{k}".lstrip("/")) for k in keys)
     return {key: leaf for leaves in inner for key, leaf in leaves.items()}
 

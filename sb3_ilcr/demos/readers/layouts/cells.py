@@ -15,6 +15,7 @@ from sb3_ilcr.demos.readers.layouts.roles import is_complete
 from sb3_ilcr.demos.readers.names import FLAGS, VECTORS, parse_name, plain_name
 from sb3_ilcr.demos.readers.plain import Stored, Table, loaded, shape_of
 
+_LONG = 32  # An axis longer than this, in both observations and actions, counts steps
 _WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _VECTOR = re.compile(r"[\w.]*[\[(].*[\])]", re.DOTALL)
@@ -35,8 +36,10 @@ def gather(source: Mapping, choices: Choices, reading: Reading, where: str) -> d
     data: dict[str, Any] = {}
     if isinstance(source, Table) and not _lists_episodes(values[choices["actions", ""][0]]):
         values, data["final"] = _Cells(source, reading, where).read(choices)
+    second_axis = shape_of(values[choices["actions", ""][0]])[1:2]
     for (role, key), names in choices.items():
-        value = values[names[0]] if len(names) == 1 else _side_by_side([values[n] for n in names], role, where)
+        columns = [values[name] for name in names]
+        value = columns[0] if len(names) == 1 else _side_by_side(columns, role, where, *second_axis)
         if role.endswith("obs"):
             data.setdefault(role, {})[key] = value
         else:
@@ -60,11 +63,18 @@ def _lists_episodes(actions: Any) -> bool:
     return len({shape_of(cell) for cell in actions} - {()}) > 1
 
 
-def _side_by_side(columns: list[Any], role: str, where: str) -> Any:
+def _side_by_side(columns: list[Any], role: str, where: str, n_steps: int = -2) -> Any:
+    """
+    Join the parts of a vector.
+
+    :param n_steps: The second axis of the actions, which counts steps if the first counts episodes
+    """
     if isinstance(columns[0], list) and len({shape_of(item)[:1] for item in columns[0]}) > 1:
         return [_side_by_side(list(episode), role, where) for episode in zip(*columns, strict=True)]
     arrays = [as_numbers(column, role, where) for column in columns]
-    n_axes = max(min(array.ndim for array in arrays) - 1, 1) if len({a.shape for a in arrays}) > 1 else 1
+    leading = {array.shape[:2] for array in arrays}
+    is_nested = max(array.ndim for array in arrays) > 2 or (arrays[0].ndim == 2 and arrays[0].shape[1] > _LONG)
+    n_axes = 2 if len(leading) == 1 and is_nested and arrays[0].shape[1] - n_steps in (0, 1) else 1
     if len({array.shape[:n_axes] for array in arrays}) > 1:
         shapes = [array.shape for array in arrays]
         raise ValueError(f"{where}: the parts of {role} have the shapes {shapes}. Give each one row per step.")
@@ -181,7 +191,7 @@ class _Cells:
 
 
 def _rows_with(mask: np.ndarray) -> np.ndarray:
-    return mask.reshape(len(mask), -1).any(axis=1)
+    return np.asarray(mask.reshape(len(mask), -1).any(axis=1))
 
 
 def _number(text: str) -> float:

@@ -118,6 +118,7 @@ def _in_order(group: list[tuple[Name, Any]], target: tuple[str, str], reading: R
     """Order a vector's columns by their numbers, or by their words as the first file has them."""
     names = [name for _, name in group]
     labels: list[Any] = [parsed.word or parsed.number or 0 for parsed, _ in group]
+    order: list[Any]
     if not group[0][0].word:
         order = list(range(min(labels), min(labels) + len(labels)))
     elif len(labels) == 1 or target[0] != "next_obs":
