@@ -78,8 +78,6 @@ def read_text(file: IO[bytes], budget: Budget, where: str) -> str:
 
 
 def read_csv(file: IO[bytes], reading: Reading, where: str) -> Table:
-    import pandas as pd
-
     text = read_text(file, reading.budget, where)
     reading.budget.check(len(text) + _BYTES_PER_LINE * text.count("\n"), where)
     lines = text.replace("\0", "?").split("\n")
@@ -96,6 +94,8 @@ def read_csv(file: IO[bytes], reading: Reading, where: str) -> Table:
     body = "\n".join(rows)
     del lines, rows
     decimal = _decimal_mark(body, delimiter)
+    import pandas as pd  # Not before now, since a folder's text files are often no tables
+
     # Before 3.1, pandas can be off in the last digit unless it is asked.
     exact = {"float_precision": "round_trip"} if natural_order(pd.__version__) < natural_order("3.1") else {}
     frame = pd.read_csv(
