@@ -24,6 +24,9 @@ def decaying(start: float) -> LinearSchedule:
     return LinearSchedule(start, start / 20, 1.0)
 
 
+#: The policy's arguments for Box actions
+MIXTURE = {"n_components": 5, "component_width": 0.2}
+
 CLONING: Defaults = {
     "total_timesteps": Pair(500_000, 200_000),
     "pretrain_steps": Pair(5_000, 2_000),
@@ -79,7 +82,11 @@ BC: Defaults = {name: pair for name, pair in CLONING.items() if not name.startsw
     "pretrain_steps": Pair(10_000, 2_000),
 }
 
-GAIL: Defaults = ON_POLICY | {"discriminator_ent_coef": Pair(0.03, 0.03), "smoothness_coef": ILCR["smoothness_coef"]}
+GAIL: Defaults = ON_POLICY | {
+    "bc_coef": ILCR["bc_coef"],
+    "discriminator_ent_coef": Pair(0.03, 0.03),
+    "smoothness_coef": ILCR["smoothness_coef"],
+}
 
 DRIL: Defaults = ON_POLICY | {
     "n_members": Pair(5, 5),

@@ -110,7 +110,8 @@ class ILCR(OnPolicyImitation):
             negatives, _ = self.learner_buffer.sample(n_expert)
             observations = cat_obs(observations, negatives)
         outputs = self.policy.outputs(observations, self.augmentation, critic=False)
-        cloning = self._cloning_loss(self.policy, outputs.logits[:n_expert], expert.actions)
+        of_expert = outputs.rows(slice(n_expert))
+        cloning = self._cloning_loss(self.policy, of_expert, expert.actions)
         total, metrics = self.bc_coef * cloning.total, cloning.metrics
 
         energies = outputs.energy
@@ -130,7 +131,7 @@ class ILCR(OnPolicyImitation):
             total = total + self.consistency_coef * metrics["consistency_loss"]
         if self.contrastive_coef:
             queries, keys = outputs.latent @ self.contrastive.w_c, targets.latent
-            classes = self.policy.classes.classes(expert.actions)
+            classes = self.policy.distribution(of_expert).classes_of(expert.actions)
             metrics["contrastive_loss"] = losses.CONTRASTIVE_LOSSES[self.contrastive_loss](queries, keys, classes)
             total = total + self.contrastive_coef * metrics["contrastive_loss"]
         return Loss(total, metrics)

@@ -31,7 +31,7 @@ from sb3_ilcr.defaults import AUTO, Defaults
 from sb3_ilcr.demos import ExpertData
 from sb3_ilcr.demos.live_env import Pipeline
 from sb3_ilcr.demos.readers.columns import Columns
-from sb3_ilcr.policies import CnnPolicy, ILCRPolicy, MlpPolicy, MultiInputPolicy
+from sb3_ilcr.policies import CnnPolicy, ILCRPolicy, MlpPolicy, MultiInputPolicy, Outputs
 from sb3_ilcr.policies.augmentation import Augmentation
 from sb3_ilcr.updates import Loss, Updater
 
@@ -254,18 +254,17 @@ class ImitationAlgorithm(Demonstrated):
             self._log_metrics("pretrain", metrics)
             self.logger.dump(self.num_timesteps)
 
-    def _cloning_loss(self, network: ILCRPolicy, logits: th.Tensor, actions: th.Tensor) -> Loss:
-        """Eq. 2 with the prior, and how often the likeliest class is the expert's."""
-        total = loss = losses.bc_loss(logits, network.classes.targets(actions))
-        agreement = (logits.argmax(-1) == network.classes.classes(actions)).float().mean()
+    def _cloning_loss(self, network: ILCRPolicy, outputs: Outputs, actions: th.Tensor) -> Loss:
+        """Eq. 2 with the prior, and how often the greedy action is the expert's."""
+        distribution = network.distribution(outputs)
+        total = loss = distribution.cloning_loss(actions)
         if self.prior_coef:
-            weights = chain(network.mlp_extractor.policy_net.parameters(), network.action_net.parameters())
-            total = loss + self.prior_coef * losses.prior_loss(weights, len(self.expert_buffer))
-        return Loss(total, {"bc_loss": loss, "expert_agreement": agreement})
+            total = loss + self.prior_coef * losses.prior_loss(network.actor_parameters(), len(self.expert_buffer))
+        return Loss(total, {"bc_loss": loss, "expert_agreement": distribution.agreement(actions)})
 
     def _clone_batch(self, network: ILCRPolicy, expert: ExpertSamples) -> Loss:
-        logits = network.outputs(expert.observations, self.augmentation, critic=False).logits
-        return self._cloning_loss(network, logits, expert.actions)
+        outputs = network.outputs(expert.observations, self.augmentation, critic=False)
+        return self._cloning_loss(network, outputs, expert.actions)
 
     @th.no_grad()
     def _log_metrics(self, section: str, metrics: dict[str, float]) -> None:
@@ -275,7 +274,7 @@ class ImitationAlgorithm(Demonstrated):
         if (buffer := self._held_out_buffer) is not None:
             self.cloner.set_training_mode(False)
             observations, actions = buffer.batch(buffer.spread(_HELD_OUT_SAMPLES))
-            loss = self._cloning_loss(self.cloner, self.cloner.outputs(observations, critic=False).logits, actions)
+            loss = self._cloning_loss(self.cloner, self.cloner.outputs(observations, critic=False), actions)
             self.logger.record(f"{section}/held_out_agreement", loss.metrics["expert_agreement"].item())
 
     def _excluded_save_params(self) -> list[str]:

@@ -17,11 +17,6 @@ def check_spaces(observation_space: spaces.Space, action_space: spaces.Space) ->
                 "or convert them to a Box with gymnasium.wrappers.TransformObservation."
             )
     if isinstance(action_space, spaces.Box):
-        if not action_space.is_bounded() or np.abs([action_space.low, action_space.high]).max() > 1e30:
-            raise ValueError(
-                f"Actions in {action_space} have no bounds to spread bins over. Declare the range that the expert "
-                "uses, with gymnasium.wrappers.TransformAction(env, lambda action: action, Box(low, high))."
-            )
         if not np.issubdtype(action_space.dtype, np.floating):
             raise ValueError(
                 f"Actions in {action_space} are whole numbers. Convert them to MultiDiscrete with "

@@ -1,6 +1,7 @@
 """Giving the demonstrations' statistics to whatever normalises observations."""
 
 import numpy as np
+import torch as th
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -14,14 +15,16 @@ _PRIOR_STEPS = 100_000
 _FRESH_STEPS = 1_000
 
 
-def _sample(buffer: ExpertBuffer) -> np.ndarray | dict[str, np.ndarray]:
+def sample_observations(buffer: ExpertBuffer) -> np.ndarray | dict[str, np.ndarray]:
+    """As many of the expert's observations as a bounded amount of memory holds."""
     step_bytes = sum(part.nbytes for part in parts(buffer.observations([0])).values())
     return buffer.observations(buffer.spread(max(2, _SAMPLE_BYTES // step_bytes)))
 
 
 def fit_inputs(policy: ILCRPolicy, buffer: ExpertBuffer) -> None:
     """Fit a policy's input processing to the expert's observations."""
-    policy.fit(obs_as_tensor(_sample(buffer), policy.device), buffer.n_stack, buffer.is_atari)
+    observations = obs_as_tensor(sample_observations(buffer), policy.device)
+    policy.fit(observations, th.as_tensor(buffer.actions, device=policy.device), buffer.n_stack, buffer.is_atari)
 
 
 def seed_vec_normalize(normalizer: VecNormalize | None, buffer: ExpertBuffer) -> None:
@@ -34,7 +37,7 @@ def seed_vec_normalize(normalizer: VecNormalize | None, buffer: ExpertBuffer) ->
         return
     normalizer.norm_obs = False
     try:
-        raw = _sample(buffer)
+        raw = sample_observations(buffer)
     finally:
         normalizer.norm_obs = True
     for key, running in parts(normalizer.obs_rms).items():

@@ -72,10 +72,13 @@ class DRIL(OnPolicyImitation):
         self.disagreement_threshold = energy_threshold(variances, self.reward_quantile)
 
     def score(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
-        """Minus the ensemble's variance in the probability of each action, averaged over the action's dimensions."""
-        chosen = self.policy.classes.classes(actions)[..., None]
-        probabilities = [member.get_distribution(obs).log_probs.gather(2, chosen).exp() for member in self.ensemble]
-        return -th.stack(probabilities).var(0).mean((1, 2))
+        """
+        Minus the ensemble's variance in each action's raw logit, or for a mixture in its greedy action.
+
+        Probabilities would not do: they agree on being near zero for an action that every clone rejects.
+        """
+        votes = [member.get_distribution(obs).votes(actions) for member in self.ensemble]
+        return -th.stack(votes).var(0).mean(1)
 
     def _make_reward_env(self, env: VecEnv) -> VecActionReward:
         return VecActionReward(env, self.score, self.device)

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
 from stable_baselines3.common.vec_env import VecEnv
@@ -33,8 +34,9 @@ class Discriminator(nn.Module):
         super().__init__()
         self.encoder = encoder
         del encoder.optimizer, encoder.mlp_extractor, encoder.action_net, encoder.value_net
-        classes = encoder.classes
-        n_inputs = encoder.features_dim + (classes.n_dims if classes.continuous else classes.n_logits)
+        classes = encoder.components or encoder.classes
+        continuous = isinstance(encoder.action_space, spaces.Box)
+        n_inputs = encoder.features_dim + (classes.n_dims if continuous else encoder.classes.n_logits)
         self.head = nn.Sequential(
             nn.Linear(n_inputs, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 1)
         )
@@ -42,7 +44,9 @@ class Discriminator(nn.Module):
 
     def forward(self, obs: PyTorchObs, actions: th.Tensor, augmentation: Augmentation | None = None) -> th.Tensor:
         classes = self.encoder.classes
-        if classes.continuous:
+        if self.encoder.components is not None:
+            code = self.encoder.components.standardized(actions)
+        elif classes.continuous:
             # The learner acts on the bins' values alone, which must not give the expert away.
             code = 2 * classes.classes(actions) / (classes.n_classes - 1) - 1
         else:
@@ -58,6 +62,7 @@ class GAIL(OnPolicyImitation):
     The discriminator is regularised by augmentation, an entropy bonus and, on vectors, a gradient penalty.
     The reward is its squashed log-odds.
 
+    :param bc_coef: The weight with which the policy goes on cloning, as ILCR's does. The published method has 0.
     :param discriminator_ent_coef: The weight of the bonus for an uncertain discriminator
     :param smoothness_coef: The weight of the penalty on its slope
     :param kwargs: The arguments of ``OnPolicyImitation``. ``pretrain_steps=0`` starts from scratch.
@@ -71,10 +76,12 @@ class GAIL(OnPolicyImitation):
         env: GymEnv | str,
         expert_data: "ExpertData | None" = None,
         *,
+        bc_coef: float = AUTO,
         discriminator_ent_coef: float = AUTO,
         smoothness_coef: float = AUTO,
         **kwargs: Any,
     ) -> None:
+        self.bc_coef = bc_coef
         self.discriminator_ent_coef = discriminator_ent_coef
         self.smoothness_coef = smoothness_coef
         super().__init__(policy, env, expert_data, **kwargs)
@@ -98,7 +105,7 @@ class GAIL(OnPolicyImitation):
         reward_env.last_obs = self._last_obs
 
     def imitation_loss(self, expert: ExpertSamples) -> Loss:
-        """The discriminator's loss. It shares no weight with the policy."""
+        """The discriminator's loss, and the policy's cloning loss. The two share no weight."""
         observations, actions = self.learner_buffer.sample(len(expert.actions))
         both = cat_obs(expert.observations, observations), th.cat([expert.actions, actions])
         logits = self.discriminator(*both, self.augmentation)
@@ -114,6 +121,9 @@ class GAIL(OnPolicyImitation):
                 score, self.discriminator.encoder, expert.observations, observations
             )
             total = total + self.smoothness_coef * metrics["smoothness_loss"]
+        if self.bc_coef:
+            cloning = self._clone_batch(self.policy, expert)
+            total, metrics = total + self.bc_coef * cloning.total, metrics | cloning.metrics
         return Loss(total, metrics)
 
     def train(self) -> None:

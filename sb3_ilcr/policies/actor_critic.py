@@ -19,8 +19,10 @@ from sb3_ilcr.common.checks import NotFiniteError
 from sb3_ilcr.common.observations import batch_length, check_finite, parts, whole
 from sb3_ilcr.networks import PooledCNN, PooledCombinedExtractor
 from sb3_ilcr.policies.augmentation import Augmentation
-from sb3_ilcr.policies.distributions import ActionClasses, FactoredCategorical
+from sb3_ilcr.policies.distributions import ActionClasses, ActionDistribution, FactoredCategorical
+from sb3_ilcr.policies.grids import GridInput, one_hot_space
 from sb3_ilcr.policies.inputs import ImageInput, Input, VectorInput
+from sb3_ilcr.policies.mixture import Components, GaussianMixture
 
 
 class Outputs(NamedTuple):
@@ -28,16 +30,22 @@ class Outputs(NamedTuple):
     :param latent: The paper's ``g(s)``
     :param logits: The paper's ``f(s)``, as (batch, dimension, class)
     :param values: The critic's values as (batch, 1), unless they were not asked for
+    :param means: For a mixture, its components' means as (batch, component, dimension)
     """
 
     latent: th.Tensor
     logits: th.Tensor
     values: th.Tensor
+    means: th.Tensor
 
     @property
     def energy(self) -> th.Tensor:
         """Eq. 5"""
         return losses.energy(self.logits)
+
+    def rows(self, part: slice) -> "Outputs":
+        """The outputs for part of the batch."""
+        return Outputs(*(each[part] for each in self))
 
 
 class OffsetLogits(nn.Module):
@@ -72,10 +80,16 @@ class ILCRPolicy(ActorCriticPolicy):
     """
     The policy of ILCR and its baselines. It also works with SB3's PPO and A2C.
 
+    Checkpoints rely on these defaults. The algorithms choose a new model's network in ``algorithms/layout.py``.
+
     :param observation_space: Observation space
     :param action_space: Action space
     :param lr_schedule: Learning rate schedule
     :param n_bins: The number of values that each dimension of a Box action chooses among
+    :param n_components: If given, Box actions come from a mixture of so many Gaussians instead of from bins
+    :param component_width: The standard deviation of each, in those of the expert's actions
+    :param codes: For each image that is a grid of codes, the codes of each channel. The key is "" without a Dict.
+    :param n_stack: The number of frames in an image. By default it is guessed from the number of channels.
     :param offset_logits: Whether the energy is independent of the action's confidence. The paper's is not.
     :param fit_inputs: Whether inputs are standardised by the demonstrations' statistics. By default they are,
         unless the features extractor is your own.
@@ -97,11 +111,19 @@ class ILCRPolicy(ActorCriticPolicy):
         fit_inputs: bool | None = None,
         hide_slow_pixels: bool | None = None,
         use_bfloat16: bool | None = None,
+        n_components: int | None = None,
+        component_width: float = 0.2,
+        codes: dict[str, list[list[int]]] | None = None,
+        n_stack: int | None = None,
         **kwargs: Any,
     ) -> None:
         if kwargs.get("use_sde"):
-            raise ValueError("use_sde needs a Gaussian policy, and this one chooses among bins.")
+            raise ValueError("use_sde needs a Gaussian policy, and this one chooses among bins or components.")
         self.n_bins = n_bins
+        self.n_components = n_components
+        self.component_width = component_width
+        self.n_stack = n_stack
+        self.codes = codes or {}
         self.offset_logits = offset_logits
         self.hide_slow_pixels = hide_slow_pixels
         self.use_bfloat16 = use_bfloat16
@@ -129,41 +151,69 @@ class ILCRPolicy(ActorCriticPolicy):
         self._kept_pass: tuple[PyTorchObs, Outputs] | None = None
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
+    def make_features_extractor(self) -> BaseFeaturesExtractor:
+        shown = {
+            key: one_hot_space(space, self.codes[key]) if key in self.codes else space
+            for key, space in parts(self.observation_space).items()
+        }
+        space = spaces.Dict(list(shown.items())) if isinstance(self.observation_space, spaces.Dict) else shown[""]
+        return self.features_extractor_class(space, **self.features_extractor_kwargs)
+
     def _build(self, lr_schedule: Schedule) -> None:
-        self.inputs = nn.ModuleList(map(self._make_input, parts(self.observation_space).values()))
+        self.inputs = nn.ModuleList(
+            self._make_input(key, space) for key, space in parts(self.observation_space).items()
+        )
         self.has_images = any(isinstance(each, ImageInput) for each in self.inputs)
-        self.classes = ActionClasses(self.action_space, self.n_bins)
-        self.action_dist = FactoredCategorical(self.classes)
         self._build_mlp_extractor()
         latent_dim = self.mlp_extractor.latent_dim_pi
+        self.components: Components | None = None
+        if self.n_components and isinstance(self.action_space, spaces.Box):
+            self.components = Components(latent_dim, self.action_space, self.n_components, self.component_width)
+        choices = self.action_space if self.components is None else spaces.Discrete(self.components.n_components)
+        self.classes = ActionClasses(choices, self.n_bins)
         self.action_net = (
             OffsetLogits(latent_dim, self.classes)
             if self.offset_logits
-            else self.action_dist.proba_distribution_net(latent_dim)
+            else nn.Linear(latent_dim, self.classes.n_logits)
         )
         self.value_net = nn.Linear(self.mlp_extractor.latent_dim_vf, 1)
         if self.ortho_init:
-            heads = {*self.action_net.modules(), self.value_net}
+            heads = {
+                *self.action_net.modules(),
+                self.value_net,
+                *(self.components.modules() if self.components else ()),
+            }
             for module in self.modules():
                 self.init_weights(module, gain=0.01 if module in heads else np.sqrt(2))
         self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
 
-    def _make_input(self, space: spaces.Space) -> Input:
+    def _make_input(self, key: str, space: spaces.Space) -> nn.Module:
+        if key in self.codes:
+            return GridInput(self.codes[key])
         if not isinstance(space, spaces.Box):
             return Input(space)
         if is_image_space(space, normalized_image=not self.normalize_images):
-            return ImageInput(space, normalize=self.normalize_images)
+            return ImageInput(space, self.normalize_images, space.shape[0] // self.n_stack if self.n_stack else None)
         return VectorInput(space, standardize=self.fit_inputs)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return super()._get_constructor_parameters() | {
             "n_bins": self.n_bins,
+            "n_components": self.n_components,
+            "component_width": self.component_width,
+            "codes": self.codes,
+            "n_stack": self.n_stack,
             "offset_logits": self.offset_logits,
             "fit_inputs": self.fit_inputs,
             "hide_slow_pixels": self.hide_slow_pixels,
             "use_bfloat16": self.use_bfloat16,
             "share_features_extractor": self.share_features_extractor,
         }
+
+    def actor_parameters(self) -> list[nn.Parameter]:
+        """The weights between the features and the action."""
+        layers = [self.mlp_extractor.policy_net, self.action_net, *([self.components] if self.components else [])]
+        return [each for layer in layers for each in layer.parameters()]
 
     def entries(self, obs: PyTorchObs) -> list[th.Tensor]:
         """The parts of a batch, in the order of ``self.inputs``."""
@@ -174,18 +224,23 @@ class ILCRPolicy(ActorCriticPolicy):
         return whole(dict(zip(parts(self.observation_space), entries, strict=True)))
 
     @th.no_grad()
-    def fit(self, observations: PyTorchObs, n_stack: int = 1, atari: bool = False) -> None:
+    def fit(self, observations: PyTorchObs, actions: th.Tensor, n_stack: int = 1, atari: bool = False) -> None:
         """
-        Fit the input processing to a sample of the expert's observations.
+        Fit the input processing and the actions' units to the expert's steps.
 
-        :param observations: The sample
+        :param observations: A sample of the expert's observations
+        :param actions: The expert's actions
         :param n_stack: The number of frames that the env stacks
         :param atari: Whether the env is an Atari game
         """
         hide = atari if self.hide_slow_pixels is None else self.hide_slow_pixels
         for layer, entry in zip(self.inputs, self.entries(observations), strict=True):
-            if self.fit_inputs or isinstance(layer, VectorInput):
-                layer.fit(entry, n_stack, hide)  # type: ignore[operator]
+            if isinstance(layer, VectorInput):
+                layer.fit(entry)
+            elif isinstance(layer, ImageInput) and self.fit_inputs:
+                layer.fit(entry, n_stack, hide)
+        if self.components is not None:
+            self.components.fit(actions)
 
     def extract_features(  # type: ignore[override]
         self,
@@ -225,7 +280,8 @@ class ILCRPolicy(ActorCriticPolicy):
             if not self.share_features_extractor:
                 features = self.extract_features(obs, self.vf_features_extractor, augmentation)
             values = self.value_net(self.mlp_extractor.forward_critic(features))
-        return Outputs(latent, self.classes.split(self.action_net(latent)), values)
+        means = latent.new_empty(0) if self.components is None else self.components(latent)
+        return Outputs(latent, self.classes.split(self.action_net(latent)), values, means)
 
     def energy(self, obs: PyTorchObs) -> th.Tensor:
         """Eq. 5 for a batch of observations."""
@@ -260,23 +316,25 @@ class ILCRPolicy(ActorCriticPolicy):
                 return self._kept_pass[1]
         return self.outputs(obs)
 
-    def distribution(self, logits: th.Tensor) -> FactoredCategorical:
-        """Eq. 3 for the logits of :meth:`outputs`."""
-        return FactoredCategorical(self.classes).proba_distribution(logits)
+    def distribution(self, outputs: Outputs) -> ActionDistribution:
+        """Eq. 3 for the result of :meth:`outputs`."""
+        if self.components is None:
+            return FactoredCategorical(self.classes, outputs.logits)
+        return GaussianMixture(self.components, outputs.logits, outputs.means)
 
     def forward(self, obs: th.Tensor, deterministic: bool = False) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         outputs = self._kept_or_new_outputs(obs)
-        distribution = self.distribution(outputs.logits)
+        distribution = self.distribution(outputs)
         actions = distribution.get_actions(deterministic)
         return actions, outputs.values, distribution.log_prob(actions)
 
     def evaluate_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         outputs = self.outputs(obs)
-        distribution = self.distribution(outputs.logits)
+        distribution = self.distribution(outputs)
         return outputs.values, distribution.log_prob(actions), distribution.entropy()
 
-    def get_distribution(self, obs: PyTorchObs) -> FactoredCategorical:
-        return self.distribution(self.outputs(obs, critic=False).logits)
+    def get_distribution(self, obs: PyTorchObs) -> ActionDistribution:  # type: ignore[override]
+        return self.distribution(self.outputs(obs, critic=False))
 
     def predict_values(self, obs: PyTorchObs) -> th.Tensor:
         return self._kept_or_new_outputs(obs).values
@@ -289,7 +347,7 @@ class ILCRPolicy(ActorCriticPolicy):
         outputs = self.outputs(observation, critic=False)
         if not th.compiler.is_compiling() and not outputs.logits.isfinite().all():
             raise NotFiniteError("The policy's output is not finite. Check the observations for NaN or huge values.")
-        return self.distribution(outputs.logits).get_actions(deterministic)
+        return self.distribution(outputs).get_actions(deterministic)
 
     def set_training_mode(self, mode: bool) -> None:
         # predict() asks for this at every step, and walking the modules would take longer than a small network.

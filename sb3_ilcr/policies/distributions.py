@@ -1,13 +1,61 @@
-"""One action model for every action space: an independent choice among classes for each dimension."""
+"""What the losses ask of an action distribution, and the one that picks a class for each dimension."""
+
+from abc import ABC, abstractmethod
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.distributions import Distribution
 from torch import nn
 from torch.nn import functional as F
 
+from sb3_ilcr import losses
+
 _IMPOSSIBLE = -1e9
+
+
+class ActionDistribution(ABC):
+    """A batch of distributions over actions, with the methods of SB3's ``Distribution`` that act on one."""
+
+    @abstractmethod
+    def log_prob(self, actions: th.Tensor) -> th.Tensor:
+        """The log-likelihood of each whole action."""
+
+    @abstractmethod
+    def entropy(self) -> th.Tensor:
+        """The entropy of each distribution."""
+
+    @abstractmethod
+    def sample(self) -> th.Tensor:
+        """Random actions."""
+
+    @abstractmethod
+    def mode(self) -> th.Tensor:
+        """The greedy actions."""
+
+    def get_actions(self, deterministic: bool = False) -> th.Tensor:
+        """Greedy or random actions."""
+        return self.mode() if deterministic else self.sample()
+
+    @abstractmethod
+    def cloning_loss(self, actions: th.Tensor) -> th.Tensor:
+        """Eq. 2 for the expert's actions."""
+
+    @abstractmethod
+    def classes_of(self, actions: th.Tensor) -> th.Tensor:
+        """The classes by which Eq. 7 groups the actions, as (batch, dimension)."""
+
+    @abstractmethod
+    def agreement(self, actions: th.Tensor) -> th.Tensor:
+        """The share of the actions' dimensions that the greedy actions match."""
+
+    @abstractmethod
+    def votes(self, actions: th.Tensor) -> th.Tensor:
+        """What DRIL's clones may disagree on, as (batch, dimension): these actions' raw logits, or the mean action."""
+
+
+def sample_classes(log_probs: th.Tensor) -> th.Tensor:
+    """Draw along the last axis by the Gumbel trick, which is quicker than ``th.multinomial``."""
+    return (log_probs - th.empty_like(log_probs).exponential_().log_().clamp_min_(-100)).argmax(-1)
 
 
 class ActionClasses(nn.Module):
@@ -32,6 +80,8 @@ class ActionClasses(nn.Module):
         if isinstance(space, spaces.Box):
             if n_bins < 2:
                 raise ValueError(f"n_bins must be at least 2, not {n_bins}")
+            if not space.is_bounded() or np.abs([space.low, space.high]).max() > 1e30:
+                raise ValueError(f"Actions in {space} have no bounds to spread bins over. Leave n_bins out.")
             low, spacing = space.low.ravel(), (space.high - space.low).ravel() / (n_bins - 1)
             sizes[:] = n_bins
         elif isinstance(space, spaces.Discrete):
@@ -72,30 +122,23 @@ class ActionClasses(nn.Module):
         return (self.low + position * self.spacing if self.continuous else position).view(-1, *self.shape)
 
 
-class FactoredCategorical(Distribution):
+class FactoredCategorical(ActionDistribution):
     """
     The softmax of Eq. 3 over each dimension's classes.
 
     :param classes: The action space's classes
+    :param logits: Raw logits of (batch, dimension, class)
     """
 
-    log_probs: th.Tensor
-
-    def __init__(self, classes: ActionClasses) -> None:
+    def __init__(self, classes: ActionClasses, logits: th.Tensor) -> None:
         self.classes = classes
+        self.logits = logits
+        self.log_probs = logits.log_softmax(-1)
 
     @property
-    def distribution(self) -> th.distributions.Categorical:  # type: ignore[override]
+    def distribution(self) -> th.distributions.Categorical:
         """PyTorch's distribution, with probabilities of (batch, class) for a single dimension."""
         return th.distributions.Categorical(logits=self.log_probs.squeeze(1))
-
-    def proba_distribution_net(self, latent_dim: int) -> nn.Module:
-        return nn.Linear(latent_dim, self.classes.n_logits)
-
-    def proba_distribution(self, logits: th.Tensor) -> "FactoredCategorical":
-        """:param logits: Raw logits of (batch, dimension, class)"""
-        self.log_probs = logits.log_softmax(-1)
-        return self
 
     def log_prob(self, actions: th.Tensor) -> th.Tensor:
         return self.log_probs.gather(2, self.classes.classes(actions)[..., None]).sum((1, 2))
@@ -104,8 +147,7 @@ class FactoredCategorical(Distribution):
         return -(self.log_probs.exp() * self.log_probs).sum((1, 2))
 
     def sample(self) -> th.Tensor:
-        noise = th.empty_like(self.log_probs).exponential_().log_().clamp_min_(-100)
-        return self.classes.actions((self.log_probs - noise).argmax(-1))
+        return self.classes.actions(sample_classes(self.log_probs))
 
     def mode(self) -> th.Tensor:
         best = self.log_probs.argmax(-1)
@@ -116,9 +158,14 @@ class FactoredCategorical(Distribution):
         near = self.log_probs.masked_fill((bins - best[..., None]).abs() > len(bins) // 4 + 1, _IMPOSSIBLE)
         return self.classes.actions((near.softmax(-1) * bins).sum(-1))
 
-    def actions_from_params(self, logits: th.Tensor, deterministic: bool = False) -> th.Tensor:
-        return self.proba_distribution(logits).get_actions(deterministic)
+    def cloning_loss(self, actions: th.Tensor) -> th.Tensor:
+        return losses.bc_loss(self.logits, self.classes.targets(actions))
 
-    def log_prob_from_params(self, logits: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        actions = self.actions_from_params(logits)
-        return actions, self.log_prob(actions)
+    def classes_of(self, actions: th.Tensor) -> th.Tensor:
+        return self.classes.classes(actions)
+
+    def agreement(self, actions: th.Tensor) -> th.Tensor:
+        return (self.logits.argmax(-1) == self.classes_of(actions)).float().mean()
+
+    def votes(self, actions: th.Tensor) -> th.Tensor:
+        return self.logits.gather(2, self.classes_of(actions)[..., None]).squeeze(2)

@@ -26,15 +26,6 @@ class Input(nn.Module):
         super().__init__()
         self.space = space
 
-    def fit(self, observations: th.Tensor, n_stack: int, hide_slow_pixels: bool) -> None:
-        """
-        Take statistics from the expert's observations.
-
-        :param observations: A sample of the expert's
-        :param n_stack: The number of frames that the env stacks
-        :param hide_slow_pixels: Whether scenery that seldom changes is seen only while it changes
-        """
-
     def forward(self, observations: th.Tensor, augmentation: Augmentation | None, dtype: th.dtype) -> th.Tensor:
         """
         :param observations: A batch as the env gives it
@@ -61,7 +52,8 @@ class VectorInput(Input):
         self.register_buffer("mean", th.zeros(space.shape))
         self.register_buffer("std", th.ones(space.shape))
 
-    def fit(self, observations: th.Tensor, n_stack: int, hide_slow_pixels: bool) -> None:
+    def fit(self, observations: th.Tensor) -> None:
+        """Take the statistics from a sample of the expert's observations."""
         # On the CPU, since Apple's GPUs have no float64
         std, mean = th.std_mean(observations.cpu().double(), dim=0, correction=0)
         self.mean.copy_(mean)
@@ -85,21 +77,29 @@ class ImageInput(Input):
 
     :param space: A channel-first Box
     :param normalize: Whether pixels run up to 255 rather than 1
+    :param frame_channels: The channels of one frame. By default they are three if that divides all, and otherwise one.
     """
 
     own: th.Tensor
     later: th.Tensor
     offset: th.Tensor
 
-    def __init__(self, space: spaces.Box, normalize: bool) -> None:
+    def __init__(self, space: spaces.Box, normalize: bool, frame_channels: int | None = None) -> None:
         super().__init__(space)
         channels, height, width = space.shape
-        self.frame_channels = 3 if channels % 3 == 0 else 1
+        self.frame_channels = frame_channels or (3 if channels % 3 == 0 else 1)
         self.register_buffer("own", th.full((height, width, channels), 1 / 255 if normalize else 1.0))
         self.register_buffer("later", th.zeros(height, width, channels))
         self.register_buffer("offset", th.zeros(height, width, channels))
 
     def fit(self, observations: th.Tensor, n_stack: int, hide_slow_pixels: bool) -> None:
+        """
+        Take the background and the gain from the expert's observations.
+
+        :param observations: A sample of the expert's
+        :param n_stack: The number of frames that the env stacks
+        :param hide_slow_pixels: Whether scenery that seldom changes is seen only while it changes
+        """
         stacked = n_stack > 1 and n_stack * self.frame_channels == observations.shape[1]
         size = self.frame_channels if stacked else observations.shape[1]
         few = observations[:: -(-len(observations) // _MEDIAN_SAMPLES)]
