@@ -25,7 +25,7 @@ def decaying(start: float) -> LinearSchedule:
 
 
 #: The policy's arguments for Box actions
-MIXTURE = {"n_components": 5, "component_width": 0.2}
+MIXTURE = {"n_components": 5, "component_width": 0.1}
 
 CLONING: Defaults = {
     "total_timesteps": Pair(500_000, 200_000),
@@ -33,6 +33,7 @@ CLONING: Defaults = {
     "pretrain_batch_size": Pair(64, 64),
     "pretrain_learning_rate": Pair(1e-3, 5e-3),
     "prior_coef": Pair(0.0, 0.3),
+    "sparsity_coef": Pair(0.0, 0.6),
     "crop_padding": Pair(1, 0),
     "cutout": Pair(0.38, 0.0),
     "motion_dropout": Pair(0.25, 0.0),

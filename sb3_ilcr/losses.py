@@ -31,6 +31,11 @@ def prior_loss(parameters: Iterable[th.Tensor], n_samples: int) -> th.Tensor:
     return parameters_to_vector(parameters).square().sum() / (2 * n_samples)
 
 
+def sparsity_loss(weight: th.Tensor, n_samples: int) -> th.Tensor:
+    """The group lasso over a linear layer's inputs, shared among the samples as :func:`prior_loss` is."""
+    return weight.norm(dim=0).sum() / n_samples
+
+
 def ratio_energy_loss(expert: th.Tensor, learner: th.Tensor) -> th.Tensor:
     """Eq. 6: the negative log of the expert's share of the density, given the energies of P and N."""
     return th.cat([-expert, -learner]).logsumexp(0) - (-expert).logsumexp(0)

@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Callable
 from copy import deepcopy
-from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
@@ -58,6 +57,8 @@ class ImitationAlgorithm(Demonstrated):
     :param pretrain_learning_rate: Their peak learning rate
     :param prior_coef: The strength of a penalty on the size of the weights after the features extractor. It is part of
         the cloning loss, and is divided by the number of the expert's steps.
+    :param sparsity_coef: The strength of a like penalty on each feature's weights together, under which the policy
+        ignores the features that it can do without
     :param crop_padding: The largest random shift of an image, in pixels
     :param cutout: The side of a randomly blanked square, as a share of the image's
     :param motion_dropout: The share of frame stacks that are shown without their motion
@@ -87,6 +88,7 @@ class ImitationAlgorithm(Demonstrated):
         pretrain_batch_size: int = AUTO,
         pretrain_learning_rate: float = AUTO,
         prior_coef: float = AUTO,
+        sparsity_coef: float = AUTO,
         crop_padding: int = AUTO,
         cutout: float = AUTO,
         motion_dropout: float = AUTO,
@@ -98,6 +100,7 @@ class ImitationAlgorithm(Demonstrated):
         self.pretrain_batch_size = pretrain_batch_size
         self.pretrain_learning_rate = pretrain_learning_rate
         self.prior_coef = prior_coef
+        self.sparsity_coef = sparsity_coef
         self.crop_padding = crop_padding
         self.cutout = cutout
         self.motion_dropout = motion_dropout
@@ -255,11 +258,14 @@ class ImitationAlgorithm(Demonstrated):
             self.logger.dump(self.num_timesteps)
 
     def _cloning_loss(self, network: ILCRPolicy, outputs: Outputs, actions: th.Tensor) -> Loss:
-        """Eq. 2 with the prior, and how often the greedy action is the expert's."""
+        """Eq. 2 with the priors, and how often the greedy action is the expert's."""
         distribution = network.distribution(outputs)
         total = loss = distribution.cloning_loss(actions)
         if self.prior_coef:
-            total = loss + self.prior_coef * losses.prior_loss(network.actor_parameters(), len(self.expert_buffer))
+            total = total + self.prior_coef * losses.prior_loss(network.actor_parameters(), len(self.expert_buffer))
+        if self.sparsity_coef:
+            first_weight = network.actor_parameters()[0]
+            total = total + self.sparsity_coef * losses.sparsity_loss(first_weight, len(self.expert_buffer))
         return Loss(total, {"bc_loss": loss, "expert_agreement": distribution.agreement(actions)})
 
     def _clone_batch(self, network: ILCRPolicy, expert: ExpertSamples) -> Loss:

@@ -97,7 +97,8 @@ class GaussianMixture(ActionDistribution):
         return self.components.actions((weights[..., None] * self.means).sum(1))
 
     def cloning_loss(self, actions: th.Tensor) -> th.Tensor:
-        return -self._log_joint(actions).logsumexp(-1).mean()
+        """The negative log-likelihood, scaled so that for a single component it is the squared error."""
+        return -2 * self.components.width**2 * self._log_joint(actions).logsumexp(-1).mean()
 
     @th.no_grad()
     def classes_of(self, actions: th.Tensor) -> th.Tensor:
