@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.utils import LinearSchedule
+from torch import nn
 
 #: Stands for the default that suits the observations, as None does
 AUTO: Any = None
@@ -26,14 +27,18 @@ def decaying(start: float) -> LinearSchedule:
 
 #: The policy's arguments for Box actions
 MIXTURE = {"n_components": 5, "component_width": 0.1}
+#: The same without images. Actions that jump with the state need a network that bends more sharply than ELU's.
+MIXTURE_NETWORK = {"net_arch": [128, 128, 128], "activation_fn": nn.GELU}
+#: A Discrete observation with more values is spelled in digits
+MAX_ONE_HOT = 1024
 
 CLONING: Defaults = {
     "total_timesteps": Pair(500_000, 200_000),
     "pretrain_steps": Pair(5_000, 2_000),
     "pretrain_batch_size": Pair(64, 64),
     "pretrain_learning_rate": Pair(1e-3, 5e-3),
-    "prior_coef": Pair(0.0, 0.3),
-    "sparsity_coef": Pair(0.0, 0.6),
+    "prior_coef": Pair(0.0, 0.1),
+    "sparsity_coef": Pair(0.0, 0.3),
     "crop_padding": Pair(1, 0),
     "cutout": Pair(0.38, 0.0),
     "motion_dropout": Pair(0.25, 0.0),
@@ -51,6 +56,7 @@ ON_POLICY: Defaults = CLONING | {
     "vf_coef": Pair(0.25, 0.25),
     "expert_batch_size": Pair(32, 128),
     "buffer_size": Pair(8_192, 8_192),
+    "anchor_coef": Pair(0.3, 0.1),
     "warmup_steps": Pair(10_000, 4_000),
     # A harsh end teaches survival sooner from images, whose energy says little. On vectors it drowns the energy.
     "end_coef": Pair(4.0, 1.0),
@@ -59,10 +65,20 @@ ON_POLICY: Defaults = CLONING | {
 ILCR: Defaults = ON_POLICY | {
     "bc_coef": Pair(0.2, 0.4),
     "energy_coef": Pair(0.4, 1.0),
-    "smoothness_coef": Pair(0.0, 0.3),
+    "goal_coef": Pair(0.0, 0.5),
+    "smoothness_coef": Pair(0.0, 0.1),
     "contrastive_coef": Pair(0.03, 0.03),
-    "consistency_coef": Pair(0.2, 0.0),
+    "consistency_coef": Pair(0.0, 0.0),
     "reward_quantile": Pair(0.15, 0.15),
+}
+
+#: What replaces those under a mixture, whose cloning loss is a squared error, and far smaller than a cross-entropy
+UNDER_MIXTURE: Defaults = {
+    "pretrain_learning_rate": Pair(1e-3, 1e-2),
+    "prior_coef": Pair(0.0, 0.001),
+    "sparsity_coef": Pair(0.0, 0.4),
+    "noise_std": Pair(0.0, 0.0),
+    "bc_coef": Pair(1.0, 2.0),
 }
 
 #: Constructor arguments for the method as the paper gives it
@@ -73,6 +89,8 @@ PAPER_FORM: dict[str, Any] = {
     "smooth_reward": False,
     "reward_quantile": 0.02,
     "value_ends": False,
+    "anchor_coef": 0,
+    "goal_coef": 0,
     "policy_kwargs": {"features_extractor_class": NatureCNN, "offset_logits": False},
 }
 
@@ -86,7 +104,7 @@ BC: Defaults = {name: pair for name, pair in CLONING.items() if not name.startsw
 GAIL: Defaults = ON_POLICY | {
     "bc_coef": ILCR["bc_coef"],
     "discriminator_ent_coef": Pair(0.03, 0.03),
-    "smoothness_coef": ILCR["smoothness_coef"],
+    "smoothness_coef": Pair(0.0, 0.3),
 }
 
 DRIL: Defaults = ON_POLICY | {
@@ -107,3 +125,10 @@ SQIL: Defaults = CLONING | {
     "train_freq": Pair(32, 32),
     "target_update_interval": Pair(2_000, 1_000),
 }
+
+
+def under_mixture(defaults: Defaults) -> Defaults:
+    """An algorithm's defaults when it acts through a mixture."""
+    # BC is pre-training alone, so its learning rate is the pre-training's.
+    names = {} if "pretrain_learning_rate" in defaults else {"learning_rate": "pretrain_learning_rate"}
+    return {name: UNDER_MIXTURE.get(names.get(name, name), pair) for name, pair in defaults.items()}

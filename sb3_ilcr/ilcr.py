@@ -4,14 +4,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
+from numpy.lib.stride_tricks import sliding_window_view
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ilcr import defaults, losses
-from sb3_ilcr.algorithms.on_policy import OnPolicyImitation
-from sb3_ilcr.buffers import ExpertSamples
-from sb3_ilcr.common.batches import cat_obs
+from sb3_ilcr.algorithms.on_policy import OnPolicyImitation, Rollout
+from sb3_ilcr.buffers import ExpertSamples, LearnerBuffer
+from sb3_ilcr.common.batches import cat_obs, take
 from sb3_ilcr.defaults import AUTO
 from sb3_ilcr.demos import ExpertData
 from sb3_ilcr.policies.target import ContrastiveHead
@@ -20,6 +21,8 @@ from sb3_ilcr.rewards.wrappers import VecEnergyReward, VecImitationReward, VecOw
 from sb3_ilcr.updates import Loss
 
 _THRESHOLD_SAMPLES = 96
+#: The steps that count as the end of an episode, how many of the learner's are kept, and how many a loss takes
+_LAST_STEPS, _LAST_STEPS_KEPT, _LAST_STEPS_BATCH = 4, 256, 32
 
 
 class ILCR(OnPolicyImitation):
@@ -36,10 +39,13 @@ class ILCR(OnPolicyImitation):
     :param expert_data: A path, a list of paths, ``Demonstrations``, a dict of arrays, a list of dicts or "bundled"
     :param bc_coef: The weight of the cloning loss (Eq. 2)
     :param energy_coef: The weight of the energy loss: alpha in Eq. 8
+    :param goal_coef: The weight, within the energy loss, of the same loss on the last few steps of episodes alone.
+        It teaches the energy where the expert's episodes end, which tells a goal from a crash.
     :param contrastive_coef: The weight of the contrastive loss: beta in Eq. 8
     :param consistency_coef: The weight of a loss that has the policy act on the learner's augmented states as the
         target encoder does on the whole ones
     :param smoothness_coef: The weight, within the energy loss, of a penalty on the energy's slope over vectors
+    :param smoothness_power: That penalty's power of each feature's slope. With 1, the energy rests on few features.
     :param energy_loss: "logistic", or "ratio" for the paper's Eq. 6
     :param contrastive_loss: "matching", or "ratio" for the paper's Eq. 7
     :param reward_quantile: The share of the expert's states that earn a negative reward
@@ -59,9 +65,11 @@ class ILCR(OnPolicyImitation):
         *,
         bc_coef: float = AUTO,
         energy_coef: float = AUTO,
+        goal_coef: float = AUTO,
         contrastive_coef: float = AUTO,
         consistency_coef: float = AUTO,
         smoothness_coef: float = AUTO,
+        smoothness_power: float = 1,
         energy_loss: str = "logistic",
         contrastive_loss: str = "matching",
         reward_quantile: float = AUTO,
@@ -71,10 +79,12 @@ class ILCR(OnPolicyImitation):
     ) -> None:
         self.bc_coef = bc_coef
         self.energy_coef = energy_coef
+        self.goal_coef = goal_coef
         self.contrastive_coef = contrastive_coef
         self.consistency_coef = consistency_coef
         self.smoothness_coef = smoothness_coef
         self.reward_quantile = reward_quantile
+        self.smoothness_power = smoothness_power
         self.energy_loss = energy_loss
         self.contrastive_loss = contrastive_loss
         self.smooth_reward = smooth_reward
@@ -90,6 +100,7 @@ class ILCR(OnPolicyImitation):
                 raise ValueError(f"{name} must be one of {forms}, not {getattr(self, name)!r}")
         super()._setup_model()
         self.contrastive = ContrastiveHead(self.policy)
+        self.last_steps_buffer = LearnerBuffer(_LAST_STEPS_KEPT)
 
     def _pretrain(self, progress_bar: bool) -> None:
         super()._pretrain(progress_bar)
@@ -121,8 +132,13 @@ class ILCR(OnPolicyImitation):
         if self.energy_coef:
             metrics["energy_loss"] = losses.ENERGY_LOSSES[self.energy_loss](*energies.split(n_expert))
             total = total + self.energy_coef * metrics["energy_loss"]
+        if self.energy_coef and self.goal_coef and len(self.last_steps_buffer):
+            metrics["goal_loss"] = self._goal_loss()
+            total = total + self.energy_coef * self.goal_coef * metrics["goal_loss"]
         if self.energy_coef and self.smoothness_coef:
-            metrics["smoothness_loss"] = slope_penalty(self.policy.energy, self.policy, expert.observations, negatives)
+            metrics["smoothness_loss"] = slope_penalty(
+                self.policy.energy, self.policy, expert.observations, negatives, self.smoothness_power
+            )
             total = total + self.energy_coef * self.smoothness_coef * metrics["smoothness_loss"]
         if self.contrastive_coef or self.consistency_coef:
             targets = self.contrastive.targets(observations, self.augmentation)
@@ -135,6 +151,22 @@ class ILCR(OnPolicyImitation):
             metrics["contrastive_loss"] = losses.CONTRASTIVE_LOSSES[self.contrastive_loss](queries, keys, classes)
             total = total + self.contrastive_coef * metrics["contrastive_loss"]
         return Loss(total, metrics)
+
+    def _goal_loss(self) -> th.Tensor:
+        buffer = self.expert_buffer
+        steps_left = buffer.episode_lengths - buffer.step_indices
+        expert = buffer.sample(_LAST_STEPS_BATCH, np.flatnonzero(steps_left <= max(_LAST_STEPS, self.subsample)))
+        observations = cat_obs(expert.observations, self.last_steps_buffer.sample(_LAST_STEPS_BATCH)[0])
+        energies = self.policy.outputs(observations, self.augmentation, critic=False).energy
+        return losses.ENERGY_LOSSES[self.energy_loss](*energies.chunk(2))
+
+    def _remember(self, rollout: Rollout) -> None:
+        super()._remember(rollout)
+        if self.goal_coef:
+            dones = np.vstack([self.rollout_buffer.episode_starts[1:], np.asarray(self._last_episode_starts)]).T
+            ahead = sliding_window_view(np.pad(dones, [(0, 0), (0, _LAST_STEPS - 1)]), _LAST_STEPS, axis=1)
+            if len(steps := th.as_tensor(np.flatnonzero(ahead.any(-1)), device=self.device)):
+                self.last_steps_buffer.add(take(rollout.observations, steps), rollout.actions[steps])
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
         return [self.policy.optimizer, self.contrastive.optimizer]
@@ -162,5 +194,8 @@ class ILCR(OnPolicyImitation):
         """
         return self.policy.predict_energy(observation)
 
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "last_steps_buffer"]
+
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "policy.optimizer", "contrastive", "contrastive.optimizer"], []
+        return [*super()._get_torch_save_params()[0], "contrastive", "contrastive.optimizer"], []

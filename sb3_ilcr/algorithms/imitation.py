@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
@@ -95,7 +95,15 @@ class ImitationAlgorithm(Demonstrated):
         noise_std: float = AUTO,
         **kwargs: Any,
     ) -> None:
-        super().__init__(policy, env, **kwargs)
+        venv: Any = maybe_make_env(env, kwargs.get("verbose", 0)) if env is not None else None
+        if isinstance(space := getattr(venv, "action_space", None), spaces.Box) and not space.is_bounded():
+            # SB3's constructor refuses such actions, though nothing here needs bounds.
+            super().__init__(policy, None, **kwargs)
+            venv = self._wrap_env(venv, self.verbose)
+            self.observation_space, self.action_space, self.n_envs = venv.observation_space, space, venv.num_envs
+            BaseAlgorithm.set_env(self, venv)
+        else:
+            super().__init__(policy, venv, **kwargs)
         self.pretrain_steps = pretrain_steps
         self.pretrain_batch_size = pretrain_batch_size
         self.pretrain_learning_rate = pretrain_learning_rate
@@ -140,7 +148,8 @@ class ImitationAlgorithm(Demonstrated):
                 self.observation_space = spaces.Dict(sorted(self.observation_space.items()))
             # Bad data is refused at once, yet a checkpoint opens without any.
             buffer = None if self.env is None or self.expert_data is None else self._open_all()
-            chosen = choose_layout(self.observation_space, self.action_space, dict(self.policy_kwargs), buffer)
+            own_class = self.policy_class not in self.policy_aliases.values()
+            chosen = choose_layout(self.observation_space, self.action_space, self.policy_kwargs, buffer, own_class)
             self._layout = {name: value for name, value in chosen.items() if name not in self.policy_kwargs}
             self.policy_kwargs = chosen
         self.default_timesteps = fill_defaults(self, self.defaults)

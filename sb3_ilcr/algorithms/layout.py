@@ -11,19 +11,21 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
+from sb3_ilcr import defaults
 from sb3_ilcr.algorithms.statistics import sample_observations
 from sb3_ilcr.buffers import ExpertBuffer
 from sb3_ilcr.common.observations import parts
-from sb3_ilcr.defaults import MIXTURE
-from sb3_ilcr.policies.grids import find_codes
+from sb3_ilcr.policies.codes import find_codes, n_values
+from sb3_ilcr.policies.inputs import image_shape
 
 
 def has_images(observation_space: spaces.Space, policy_kwargs: dict[str, Any]) -> bool:
     """Whether a policy with these arguments sees any part of the observations as an image."""
-    floats = not policy_kwargs.get("normalize_images", True)
+    normalize, n_stack = policy_kwargs.get("normalize_images", True), policy_kwargs.get("n_stack")
     grids = policy_kwargs.get("codes") or {}
-    entries = (space for key, space in parts(observation_space).items() if key not in grids)
-    return any(is_image_space(each, normalized_image=floats) for each in entries)
+    return any(
+        image_shape(each, normalize, n_stack) for key, each in parts(observation_space).items() if key not in grids
+    )
 
 
 def choose_layout(
@@ -31,24 +33,29 @@ def choose_layout(
     action_space: spaces.Space,
     policy_kwargs: dict[str, Any],
     buffer: ExpertBuffer | None,
+    own_class: bool = False,
 ) -> dict[str, Any]:
-    """Complete the user's ``policy_kwargs`` for a new model."""
+    """Complete the user's ``policy_kwargs`` for a new model. A policy class of the user's own keeps its layers."""
     chosen: dict[str, Any] = {}
-    if isinstance(action_space, spaces.Box) and "n_bins" not in policy_kwargs:
-        chosen |= MIXTURE
-    if buffer is not None and has_images(observation_space, policy_kwargs):
-        if buffer.n_stack > 1:
-            chosen["n_stack"] = buffer.n_stack
-        # A features extractor of the user's own expects the observations as they are.
-        if "features_extractor_class" not in policy_kwargs and not buffer.is_atari:
+    if buffer is not None and buffer.n_stack > 1:
+        chosen["n_stack"] = buffer.n_stack
+    # A features extractor of the user's own expects the observations as SB3 gives them.
+    if not own_class and "features_extractor_class" not in policy_kwargs:
+        if buffer is not None and not buffer.is_atari:
             chosen |= _grid_layout(observation_space, buffer)
+        if any(size > defaults.MAX_ONE_HOT for each in parts(observation_space).values() for size in n_values(each)):
+            chosen["max_one_hot"] = defaults.MAX_ONE_HOT
+    if isinstance(action_space, spaces.Box) and "n_bins" not in policy_kwargs:
+        chosen |= defaults.MIXTURE
+        if not own_class and not has_images(observation_space, chosen | policy_kwargs):
+            chosen |= defaults.MIXTURE_NETWORK
     return chosen | policy_kwargs
 
 
 def _grid_layout(observation_space: spaces.Space, buffer: ExpertBuffer) -> dict[str, Any]:
-    sample = parts(sample_observations(buffer))
-    found = {key: find_codes(sample[key]) for key, space in parts(observation_space).items() if is_image_space(space)}
-    codes = {key: each for key, each in found.items() if each is not None}
+    keys = [key for key, space in parts(observation_space).items() if is_image_space(space)]
+    sample = parts(sample_observations(buffer)) if keys else {}
+    codes = {key: found for key in keys if (found := find_codes(sample[key])) is not None}
     if not codes:
         return {}
     return {"codes": codes} | ({"features_extractor_class": FlattenExtractor} if "" in codes else {})

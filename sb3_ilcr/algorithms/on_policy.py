@@ -24,6 +24,7 @@ from sb3_ilcr.common.observations import map_obs
 from sb3_ilcr.defaults import AUTO
 from sb3_ilcr.demos import ExpertData
 from sb3_ilcr.policies import ILCRPolicy
+from sb3_ilcr.policies.target import frozen_copy
 from sb3_ilcr.rewards.ends import VecEpisodeEnds
 from sb3_ilcr.rewards.wrappers import VecImitationReward
 from sb3_ilcr.updates import Loss, Updater
@@ -60,6 +61,8 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
     :param vf_coef: The weight of the value loss, which is relative to the variance of the returns
     :param max_grad_norm: The limit on the gradient's norm
     :param target_kl: Stop an update after the epoch whose KL divergence passes 1.5 times this
+    :param anchor_coef: The weight of the KL divergence from the pre-trained clone in the learner's own states, under
+        which the policy leaves the clone only where the advantages are large and consistent
     :param warmup_steps: The env steps over which the policy gradient fades in, while reward and critic settle
     :param expert_batch_size: The expert's steps, and as many of the learner's, in each gradient step
     :param buffer_size: The number of the learner's latest steps that are kept as negatives
@@ -96,6 +99,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         vf_coef: float = AUTO,
         max_grad_norm: float = 0.5,
         target_kl: float | None = None,
+        anchor_coef: float = AUTO,
         warmup_steps: int = AUTO,
         expert_batch_size: int = AUTO,
         buffer_size: int = AUTO,
@@ -134,6 +138,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         )
         self.batch_size = batch_size
         self.n_epochs = n_epochs
+        self.anchor_coef = anchor_coef
         self.warmup_steps = warmup_steps
         self.expert_batch_size = expert_batch_size
         self.buffer_size = buffer_size
@@ -156,7 +161,14 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         if self.value_ends and self.gamma >= 1:
             raise ValueError("gamma must be below 1 for an episode's end to have a value. Or pass value_ends=False.")
         self.clip_range = FloatSchedule(self.clip_range)
-        self.learner_buffer = LearnerBuffer(self.buffer_size)
+        self.learner_buffer = LearnerBuffer(self.buffer_size, self.policy.n_stack or 1)
+        #: The policy as pre-training left it
+        self.anchor = frozen_copy(self.policy) if self.anchor_coef and self.pretrain_steps else None
+
+    def _pretrain(self, progress_bar: bool) -> None:
+        super()._pretrain(progress_bar)
+        if self.anchor is not None:
+            self.anchor.load_state_dict(self.policy.state_dict())
 
     @abstractmethod
     def _make_reward_env(self, env: VecEnv) -> VecImitationReward:
@@ -211,7 +223,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         """Lines 5 to 7 of Algorithm 1: each gradient step sums the policy gradient's loss and the imitation loss."""
         self._update_learning_rate(self._optimizers())
         rollout = self._take_rollout()
-        self.learner_buffer.add(rollout.observations, rollout.actions)
+        self._remember(rollout)
         self._n_lifetime_steps += len(rollout.actions)
         updater = Updater(self._optimizers(), self.max_grad_norm)
         self.policy.set_training_mode(True)
@@ -232,6 +244,10 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         self.logger.record("train/explained_variance", explained_variance(values, returns))
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
+    def _remember(self, rollout: Rollout) -> None:
+        """Line 4 of Algorithm 1."""
+        self.learner_buffer.add(rollout.observations, rollout.actions)
+
     def _after_step(self) -> None:
         """Called after each gradient step."""
 
@@ -248,7 +264,8 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         return Rollout(observations, actions, *map(self._flat, (buffer.log_probs, advantages, buffer.returns)))
 
     def _flat(self, array: np.ndarray, space: spaces.Space | None = None) -> th.Tensor:
-        return th.as_tensor(array, device=self.device).view(-1, *getattr(space, "shape", ()))
+        """Join the buffer's axes of time and env, with each env's steps in their order."""
+        return th.as_tensor(array, device=self.device).transpose(0, 1).reshape(-1, *getattr(space, "shape", ()))
 
     def _minibatches(self, rollout: Rollout) -> Iterator[tuple[Rollout, ExpertSamples]]:
         """One epoch. Its expert batches are drawn together, which is one copy to a GPU."""
@@ -262,14 +279,15 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
             )
 
     def _policy_loss(self, batch: Rollout) -> Loss:
-        """PPO's loss, on observations without augmentation, which would corrupt the probability ratio."""
+        """PPO's loss and the anchor's, without augmentation, which would corrupt the probability ratio."""
         assert callable(self.clip_range) and self._return_variance is not None
         clip_range = self.clip_range(self._current_progress_remaining)
-        values, log_probs, entropy = self.policy.evaluate_actions(batch.observations, batch.actions)
-        log_ratio = log_probs - batch.log_probs
+        outputs = self.policy.outputs(batch.observations)
+        distribution = self.policy.distribution(outputs)
+        log_ratio = distribution.log_prob(batch.actions) - batch.log_probs
         policy_loss = losses.clipped_policy_loss(log_ratio, batch.advantages, clip_range)
-        entropy_loss = -entropy.mean()
-        value_loss = F.mse_loss(values.flatten(), batch.returns) / self._return_variance
+        entropy_loss = -distribution.entropy().mean()
+        value_loss = F.mse_loss(outputs.values.flatten(), batch.returns) / self._return_variance
         warmth = min(1.0, self._n_lifetime_steps / max(self.warmup_steps, 1))
         total = warmth * (policy_loss + self.ent_coef * entropy_loss) + self.vf_coef * value_loss
         change = log_ratio.detach().expm1()
@@ -280,6 +298,12 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
             "approx_kl": (change - log_ratio.detach()).mean(),
             "clip_fraction": (change.abs() > clip_range).float().mean(),
         }
+        if self.anchor is not None:
+            # Half the batch is enough, and halves the cost of the clone's pass.
+            half = slice((len(batch.actions) + 1) // 2)
+            of_clone = self.anchor.get_distribution(take(batch.observations, half))
+            metrics["anchor_loss"] = self.policy.distribution(outputs.rows(half)).divergence_from(of_clone)
+            total = total + self.anchor_coef * metrics["anchor_loss"]
         return Loss(total, metrics)
 
     def learn(  # type: ignore[override]
@@ -303,4 +327,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         )
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "learner_buffer", "_reward_envs"]
+        return [*super()._excluded_save_params(), "learner_buffer", "_reward_envs", "anchor"]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer", *(["anchor"] if self.anchor is not None else [])], []

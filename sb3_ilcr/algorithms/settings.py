@@ -3,9 +3,11 @@
 from math import inf
 from typing import Any
 
+from gymnasium import spaces
+
 from sb3_ilcr.algorithms.layout import has_images
 from sb3_ilcr.common.checks import check_number
-from sb3_ilcr.defaults import Defaults
+from sb3_ilcr.defaults import Defaults, under_mixture
 
 #: Defaults that are shared among the envs, so that an update is the same size with 1 env or 8, and their floors
 _PER_ENV = {"n_steps": 16, "train_freq": 1}
@@ -26,6 +28,8 @@ def fill_defaults(model: Any, defaults: Defaults) -> int:
 
     :return: The default number of env steps
     """
+    if model.policy_kwargs.get("n_components") and isinstance(model.action_space, spaces.Box):
+        defaults = under_mixture(defaults)
     images = has_images(model.observation_space, model.policy_kwargs)
     values = {name: pair.images if images else pair.vectors for name, pair in defaults.items()}
     total_timesteps = values.pop("total_timesteps")

@@ -22,9 +22,11 @@ def sample_observations(buffer: ExpertBuffer) -> np.ndarray | dict[str, np.ndarr
 
 
 def fit_inputs(policy: ILCRPolicy, buffer: ExpertBuffer) -> None:
-    """Fit a policy's input processing to the expert's observations."""
+    """Fit a policy's input processing, and the units of its actions, to the expert's steps."""
     observations = obs_as_tensor(sample_observations(buffer), policy.device)
-    policy.fit(observations, th.as_tensor(buffer.actions, device=policy.device), buffer.n_stack, buffer.is_atari)
+    policy.fit(observations, buffer.n_stack, buffer.is_atari)
+    if policy.components is not None:
+        policy.components.fit(th.as_tensor(buffer.actions), th.as_tensor(buffer.step_indices > 0))
 
 
 def seed_vec_normalize(normalizer: VecNormalize | None, buffer: ExpertBuffer) -> None:

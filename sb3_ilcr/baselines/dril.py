@@ -93,4 +93,4 @@ class DRIL(OnPolicyImitation):
         return Loss(self.bc_coef * loss.total, loss.metrics)
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "policy.optimizer", "ensemble"], []
+        return [*super()._get_torch_save_params()[0], "ensemble"], []

@@ -135,4 +135,4 @@ class GAIL(OnPolicyImitation):
         return [self.policy.optimizer, self.discriminator.optimizer]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "policy.optimizer", "discriminator", "discriminator.optimizer"], []
+        return [*super()._get_torch_save_params()[0], "discriminator", "discriminator.optimizer"], []

@@ -1,5 +1,6 @@
 """Soft Q imitation learning."""
 
+from math import prod
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,12 +17,15 @@ from torch.nn import functional as F
 from sb3_ilcr import defaults, policies
 from sb3_ilcr.algorithms.imitation import ImitationAlgorithm
 from sb3_ilcr.common.batches import cat_obs
-from sb3_ilcr.common.observations import check_finite, map_obs
+from sb3_ilcr.common.observations import check_finite, map_obs, parts
 from sb3_ilcr.defaults import AUTO
 from sb3_ilcr.demos import ExpertData
 from sb3_ilcr.policies import ILCRPolicy
 from sb3_ilcr.policies.augmentation import Augmentation
 from sb3_ilcr.updates import Loss, Updater
+
+#: Of large images, the replay buffer holds by default only as many as fit in this
+_MAX_BUFFER_BYTES = 2**30
 
 
 class SoftQNetwork(nn.Module):
@@ -149,6 +153,15 @@ class SQIL(ImitationAlgorithm, DQN):
         self.expert_reward = expert_reward
         if _init_setup_model:
             self._setup_model()
+
+    def _setup_model(self) -> None:
+        if self.buffer_size is AUTO and hasattr(self, "observation_space"):
+            step_bytes = 2 * sum(
+                prod(each.shape) * each.dtype.itemsize for each in parts(self.observation_space).values()
+            )
+            if (most := _MAX_BUFFER_BYTES // step_bytes) < min(self.defaults["buffer_size"]):
+                self.buffer_size = max(most, self.n_envs)
+        super()._setup_model()
 
     @property
     def cloner(self) -> ILCRPolicy:

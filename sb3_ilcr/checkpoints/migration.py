@@ -9,7 +9,8 @@ from sb3_ilcr.defaults import Defaults, Pair
 #: Settings that came after version 0.1, by the class that has them, with the values that 0.1 trained with
 ADDED_SETTINGS: dict[str, Defaults] = {
     "ImitationAlgorithm": {"sparsity_coef": Pair(0.0, 0.0)},
-    "OnPolicyImitation": {"end_coef": Pair(images=3.0, vectors=1.0)},
+    "OnPolicyImitation": {"end_coef": Pair(images=3.0, vectors=1.0), "anchor_coef": Pair(0.0, 0.0)},
+    "ILCR": {"goal_coef": Pair(0.0, 0.0), "smoothness_power": Pair(2, 2)},
     "GAIL": {"bc_coef": Pair(0.0, 0.0)},
 }
 #: The defaults that 0.1 shared among the envs
@@ -32,3 +33,10 @@ def migrate(data: dict[str, Any], algorithm: type) -> None:
     data.setdefault("_shared", {name: [getattr(_SHARED[name], kind), shares[name]] for name in shares if name in data})
     if data.get("pretrained") and data.get("_last_original_obs") is None:
         data.setdefault("_normalization", {"n_updates": data["_n_updates"], "statistics": None})
+
+
+def match_anchor(params: dict[str, Any], wanted: list[str]) -> dict[str, Any]:
+    """Give weights an anchor, which is then their own policy, or drop theirs, as the model that takes them needs."""
+    if "anchor" not in wanted:
+        return {name: state for name, state in params.items() if name != "anchor"}
+    return {"anchor": params["policy"]} | params if "policy" in params else params

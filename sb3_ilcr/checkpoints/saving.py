@@ -15,7 +15,7 @@ from stable_baselines3.common.save_util import load_from_zip_file, recursive_get
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_ilcr.checkpoints.archive import Archive, ZipSource
-from sb3_ilcr.checkpoints.migration import migrate
+from sb3_ilcr.checkpoints.migration import match_anchor, migrate
 from sb3_ilcr.checkpoints.normalization import (
     Normalization,
     normalization_record,
@@ -196,7 +196,8 @@ class Checkpointed(BaseAlgorithm):
         saved = archive.attributes((*_LEARNED, *_NETWORK, *_NORMALIZATION))
         migrate(saved, type(self))
         self._take_layout(saved)
-        own = {name: state for name, state in params.items() if name in self._get_torch_save_params()[0]}
+        wanted = self._get_torch_save_params()[0]
+        own = match_anchor({name: state for name, state in params.items() if name in wanted}, wanted)
         if self._wrote(archive):
             super().set_parameters(own, exact_match, device)
             for name, value in ({"_n_cloned": {}, "_given": []} | saved).items():
@@ -230,6 +231,7 @@ class Checkpointed(BaseAlgorithm):
 
     def _set_weights(self, params: dict[str, Any], exact_match: bool, device: th.device | str) -> None:
         """Take weights whose history is unknown. They count as trained unless their optimiser has never stepped."""
+        params = match_anchor(params, self._get_torch_save_params()[0])
         super().set_parameters(params, exact_match, device)
         if not params.get("policy.optimizer", {}).get("state", True):
             return

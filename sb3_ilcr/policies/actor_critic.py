@@ -8,7 +8,6 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
@@ -19,9 +18,9 @@ from sb3_ilcr.common.checks import NotFiniteError
 from sb3_ilcr.common.observations import batch_length, check_finite, parts, whole
 from sb3_ilcr.networks import PooledCNN, PooledCombinedExtractor
 from sb3_ilcr.policies.augmentation import Augmentation
+from sb3_ilcr.policies.codes import DigitInput, GridInput, n_values
 from sb3_ilcr.policies.distributions import ActionClasses, ActionDistribution, FactoredCategorical
-from sb3_ilcr.policies.grids import GridInput, one_hot_space
-from sb3_ilcr.policies.inputs import ImageInput, Input, VectorInput
+from sb3_ilcr.policies.inputs import ImageInput, Input, VectorInput, image_shape
 from sb3_ilcr.policies.mixture import Components, GaussianMixture
 
 
@@ -87,9 +86,10 @@ class ILCRPolicy(ActorCriticPolicy):
     :param lr_schedule: Learning rate schedule
     :param n_bins: The number of values that each dimension of a Box action chooses among
     :param n_components: If given, Box actions come from a mixture of so many Gaussians instead of from bins
-    :param component_width: The standard deviation of each, in those of the expert's actions
+    :param component_width: The standard deviation of each in cloning, in those of the expert's actions
     :param codes: For each image that is a grid of codes, the codes of each channel. The key is "" without a Dict.
     :param n_stack: The number of frames in an image. By default it is guessed from the number of channels.
+    :param max_one_hot: If given, a Discrete observation with more values is spelled in several one-hot digits
     :param offset_logits: Whether the energy is independent of the action's confidence. The paper's is not.
     :param fit_inputs: Whether inputs are standardised by the demonstrations' statistics. By default they are,
         unless the features extractor is your own.
@@ -112,9 +112,10 @@ class ILCRPolicy(ActorCriticPolicy):
         hide_slow_pixels: bool | None = None,
         use_bfloat16: bool | None = None,
         n_components: int | None = None,
-        component_width: float = 0.2,
+        component_width: float = 0.1,
         codes: dict[str, list[list[int]]] | None = None,
         n_stack: int | None = None,
+        max_one_hot: int | None = None,
         **kwargs: Any,
     ) -> None:
         if kwargs.get("use_sde"):
@@ -123,6 +124,7 @@ class ILCRPolicy(ActorCriticPolicy):
         self.n_components = n_components
         self.component_width = component_width
         self.n_stack = n_stack
+        self.max_one_hot = max_one_hot
         self.codes = codes or {}
         self.offset_logits = offset_logits
         self.hide_slow_pixels = hide_slow_pixels
@@ -131,7 +133,7 @@ class ILCRPolicy(ActorCriticPolicy):
         known = extractor in (FlattenExtractor, NatureCNN, PooledCNN, PooledCombinedExtractor)
         self.fit_inputs = known if fit_inputs is None else fit_inputs
         floats = not kwargs.get("normalize_images", True)
-        if extractor is PooledCNN and not is_image_space(observation_space, normalized_image=floats):
+        if extractor is PooledCNN and not image_shape(observation_space, not floats, n_stack):
             raise ValueError(
                 f"CnnPolicy needs uint8 images, not {observation_space}. Use MlpPolicy for vectors. For channel-first "
                 'float images, pass policy_kwargs={"normalize_images": False}.'
@@ -152,17 +154,12 @@ class ILCRPolicy(ActorCriticPolicy):
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
-        shown = {
-            key: one_hot_space(space, self.codes[key]) if key in self.codes else space
-            for key, space in parts(self.observation_space).items()
-        }
+        shown = {key: self._make_input(key).output_space for key in parts(self.observation_space)}
         space = spaces.Dict(list(shown.items())) if isinstance(self.observation_space, spaces.Dict) else shown[""]
         return self.features_extractor_class(space, **self.features_extractor_kwargs)
 
     def _build(self, lr_schedule: Schedule) -> None:
-        self.inputs = nn.ModuleList(
-            self._make_input(key, space) for key, space in parts(self.observation_space).items()
-        )
+        self.inputs = nn.ModuleList(map(self._make_input, parts(self.observation_space)))
         self.has_images = any(isinstance(each, ImageInput) for each in self.inputs)
         self._build_mlp_extractor()
         latent_dim = self.mlp_extractor.latent_dim_pi
@@ -187,13 +184,16 @@ class ILCRPolicy(ActorCriticPolicy):
                 self.init_weights(module, gain=0.01 if module in heads else np.sqrt(2))
         self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
 
-    def _make_input(self, key: str, space: spaces.Space) -> nn.Module:
+    def _make_input(self, key: str) -> Input:
+        space = parts(self.observation_space)[key]
         if key in self.codes:
-            return GridInput(self.codes[key])
+            return GridInput(space, self.codes[key])
+        if self.max_one_hot and any(size > self.max_one_hot for size in n_values(space)):
+            return DigitInput(space, self.max_one_hot)
         if not isinstance(space, spaces.Box):
             return Input(space)
-        if is_image_space(space, normalized_image=not self.normalize_images):
-            return ImageInput(space, self.normalize_images, space.shape[0] // self.n_stack if self.n_stack else None)
+        if image_shape(space, self.normalize_images, self.n_stack):
+            return ImageInput(space, self.normalize_images, self.n_stack)
         return VectorInput(space, standardize=self.fit_inputs)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
@@ -202,6 +202,7 @@ class ILCRPolicy(ActorCriticPolicy):
             "n_components": self.n_components,
             "component_width": self.component_width,
             "codes": self.codes,
+            "max_one_hot": self.max_one_hot,
             "n_stack": self.n_stack,
             "offset_logits": self.offset_logits,
             "fit_inputs": self.fit_inputs,
@@ -224,12 +225,11 @@ class ILCRPolicy(ActorCriticPolicy):
         return whole(dict(zip(parts(self.observation_space), entries, strict=True)))
 
     @th.no_grad()
-    def fit(self, observations: PyTorchObs, actions: th.Tensor, n_stack: int = 1, atari: bool = False) -> None:
+    def fit(self, observations: PyTorchObs, n_stack: int = 1, atari: bool = False) -> None:
         """
-        Fit the input processing and the actions' units to the expert's steps.
+        Fit the input processing to a sample of the expert's observations.
 
-        :param observations: A sample of the expert's observations
-        :param actions: The expert's actions
+        :param observations: The sample
         :param n_stack: The number of frames that the env stacks
         :param atari: Whether the env is an Atari game
         """
@@ -239,8 +239,6 @@ class ILCRPolicy(ActorCriticPolicy):
                 layer.fit(entry)
             elif isinstance(layer, ImageInput) and self.fit_inputs:
                 layer.fit(entry, n_stack, hide)
-        if self.components is not None:
-            self.components.fit(actions)
 
     def extract_features(  # type: ignore[override]
         self,

@@ -1,6 +1,7 @@
 """What the losses ask of an action distribution, and the one that picks a class for each dimension."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -47,6 +48,10 @@ class ActionDistribution(ABC):
     @abstractmethod
     def agreement(self, actions: th.Tensor) -> th.Tensor:
         """The share of the actions' dimensions that the greedy actions match."""
+
+    @abstractmethod
+    def divergence_from(self, other: Any) -> th.Tensor:
+        """The mean of KL(other || self), for a distribution of the same kind."""
 
     @abstractmethod
     def votes(self, actions: th.Tensor) -> th.Tensor:
@@ -169,3 +174,6 @@ class FactoredCategorical(ActionDistribution):
 
     def votes(self, actions: th.Tensor) -> th.Tensor:
         return self.logits.gather(2, self.classes_of(actions)[..., None]).squeeze(2)
+
+    def divergence_from(self, other: "FactoredCategorical") -> th.Tensor:
+        return (other.log_probs.exp() * (other.log_probs - self.log_probs)).sum((1, 2)).mean()

@@ -3,7 +3,7 @@
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import preprocess_obs
+from stable_baselines3.common.preprocessing import is_image_space, preprocess_obs
 from torch import nn
 from torch.nn import functional as F
 
@@ -13,6 +13,22 @@ from sb3_ilcr.policies.augmentation import Augmentation, cutout_mask, random_cro
 SLOW_STEPS = 32
 _MAX_IMAGE_GAIN = 16
 _MEDIAN_SAMPLES = 256
+
+
+def image_shape(space: spaces.Space, normalize: bool, n_stack: int | None) -> tuple[int, ...] | None:
+    """
+    The channel-first shape in which a space is seen as an image, or None if it is none.
+
+    :param normalize: Whether pixels run up to 255, rather than being floats
+    :param n_stack: The frames in an observation. Gymnasium stacks them as (frame, height, width, channel).
+    """
+    if is_image_space(space, normalized_image=not normalize):
+        return space.shape
+    if isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) == 4:
+        frames, height, width, channels = space.shape
+        if frames == n_stack and channels in (1, 3):
+            return frames * channels, height, width
+    return None
 
 
 class Input(nn.Module):
@@ -25,6 +41,8 @@ class Input(nn.Module):
     def __init__(self, space: spaces.Space) -> None:
         super().__init__()
         self.space = space
+        #: The space of what the features extractor is given
+        self.output_space = space
 
     def forward(self, observations: th.Tensor, augmentation: Augmentation | None, dtype: th.dtype) -> th.Tensor:
         """
@@ -75,19 +93,23 @@ class ImageInput(Input):
     That is linear in the pixels, so it is one sum over the flat channels-last image:
     ``own * pixel + later * (the same pixel in the next frame) + offset``.
 
-    :param space: A channel-first Box
+    :param space: A Box that has an :func:`image_shape`
     :param normalize: Whether pixels run up to 255 rather than 1
-    :param frame_channels: The channels of one frame. By default they are three if that divides all, and otherwise one.
+    :param n_stack: The number of frames. By default a frame has three channels if that divides all, and otherwise one.
     """
 
     own: th.Tensor
     later: th.Tensor
     offset: th.Tensor
 
-    def __init__(self, space: spaces.Box, normalize: bool, frame_channels: int | None = None) -> None:
+    def __init__(self, space: spaces.Box, normalize: bool, n_stack: int | None = None) -> None:
         super().__init__(space)
-        channels, height, width = space.shape
-        self.frame_channels = frame_channels or (3 if channels % 3 == 0 else 1)
+        shape = image_shape(space, normalize, n_stack)
+        assert shape is not None
+        channels, height, width = shape
+        if shape != space.shape:
+            self.output_space = spaces.Box(0, 255, shape, np.uint8)
+        self.frame_channels = channels // n_stack if n_stack else 3 if channels % 3 == 0 else 1
         self.register_buffer("own", th.full((height, width, channels), 1 / 255 if normalize else 1.0))
         self.register_buffer("later", th.zeros(height, width, channels))
         self.register_buffer("offset", th.zeros(height, width, channels))
@@ -100,6 +122,7 @@ class ImageInput(Input):
         :param n_stack: The number of frames that the env stacks
         :param hide_slow_pixels: Whether scenery that seldom changes is seen only while it changes
         """
+        observations = _channels_first(observations)
         stacked = n_stack > 1 and n_stack * self.frame_channels == observations.shape[1]
         size = self.frame_channels if stacked else observations.shape[1]
         few = observations[:: -(-len(observations) // _MEDIAN_SAMPLES)]
@@ -119,6 +142,7 @@ class ImageInput(Input):
             coefficients.mul_(gain)
 
     def forward(self, observations: th.Tensor, augmentation: Augmentation | None, dtype: th.dtype) -> th.Tensor:
+        observations = _channels_first(observations)
         pixels = observations.permute(0, 2, 3, 1)
         if not pixels.is_contiguous():
             pixels = th.stack(observations.unbind(1), -1)  # Quicker than contiguous() for a few channels
@@ -135,6 +159,10 @@ class ImageInput(Input):
             return images
         images = random_crop(images, augmentation.crop_padding)
         return images.mul_(cutout_mask(images, augmentation.cutout)) if augmentation.cutout > 0 else images
+
+
+def _channels_first(images: th.Tensor) -> th.Tensor:
+    return images.permute(0, 1, 4, 2, 3).flatten(1, 2) if images.ndim == 5 else images
 
 
 def lively_pixels(frames: th.Tensor, previous: th.Tensor, background: th.Tensor) -> th.Tensor:

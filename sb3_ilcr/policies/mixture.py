@@ -1,6 +1,6 @@
 """Continuous actions as a choice among Gaussians. The choice's logits give the energy, as a discrete action's do."""
 
-from math import log, pi
+from math import pi, sqrt
 
 import numpy as np
 import torch as th
@@ -11,6 +11,8 @@ from sb3_ilcr.policies.distributions import ActionDistribution, sample_classes
 
 #: The greedy action averages the components within about this many of the expert's deviations of the likeliest one
 _NEAR = 0.5
+#: The least and the most noise in a sampled action, in the expert's deviations
+_NOISE_RANGE = 0.05, 0.4
 
 
 class Components(nn.Module):
@@ -21,11 +23,12 @@ class Components(nn.Module):
     :param latent_dim: The size of ``g(s)``
     :param space: The action space
     :param n_components: The number of Gaussians
-    :param width: The standard deviation of each
+    :param width: The standard deviation of each in cloning
     """
 
     centre: th.Tensor
     spread: th.Tensor
+    noise: th.Tensor
 
     def __init__(self, latent_dim: int, space: spaces.Box, n_components: int, width: float) -> None:
         super().__init__()
@@ -36,14 +39,25 @@ class Components(nn.Module):
         self.linear = nn.Linear(latent_dim, n_components * self.n_dims)
         self.register_buffer("centre", th.zeros(self.n_dims))
         self.register_buffer("spread", th.ones(self.n_dims))
+        self.register_buffer("noise", th.full((self.n_dims,), _NOISE_RANGE[1]))
 
     @th.no_grad()
-    def fit(self, actions: th.Tensor) -> None:
-        """Take the units from a sample of the expert's actions."""
-        spread, centre = th.std_mean(actions.reshape(-1, self.n_dims).float(), dim=0, correction=0)
+    def fit(self, actions: th.Tensor, follows: th.Tensor) -> None:
+        """
+        Take the units from the expert's actions, and explore by as much as they change from step to step.
+
+        Torques change by much of their spread, and target positions by little of it.
+
+        :param actions: The actions in their order
+        :param follows: Whether each is of the same episode as the one before
+        """
+        actions = actions.reshape(-1, self.n_dims).float()
+        spread, centre = th.std_mean(actions, dim=0, correction=0)
         self.centre.copy_(centre)
         # What the expert never varies stays put, with room for float32's rounding.
         self.spread.copy_(spread.maximum(1e-4 * centre.abs() + 1e-6))
+        if len(changes := actions.diff(dim=0)[follows[1:]]):
+            self.noise.copy_(changes.square().mean(0).sqrt()).div_(self.spread).clamp_(*_NOISE_RANGE)
 
     def standardized(self, actions: th.Tensor) -> th.Tensor:
         """Actions in the components' units, as (batch, dimension)."""
@@ -69,18 +83,18 @@ class GaussianMixture(ActionDistribution):
         self.log_weights = logits.squeeze(1).log_softmax(-1)
         self.means = means
 
-    def _log_joint(self, actions: th.Tensor) -> th.Tensor:
+    def _log_joint(self, actions: th.Tensor, width: th.Tensor | float) -> th.Tensor:
         """The log-density of each component and the action together, up to a constant."""
         errors = self.components.standardized(actions)[:, None] - self.means
-        return self.log_weights - errors.square().sum(-1) / (2 * self.components.width**2)
+        return self.log_weights - (errors / width).square().sum(-1) / 2
 
     def _mean_of(self, chosen: th.Tensor) -> th.Tensor:
         return self.means.gather(1, chosen.view(-1, 1, 1).expand(-1, 1, self.components.n_dims))
 
     def log_prob(self, actions: th.Tensor) -> th.Tensor:
-        """The log-density in the components' units."""
-        width = self.components.width
-        return self._log_joint(actions).logsumexp(-1) - self.components.n_dims * log(2 * pi * width**2) / 2
+        """The log-density with which :meth:`sample` draws them, in the components' units."""
+        noise = self.components.noise
+        return self._log_joint(actions, noise).logsumexp(-1) - (noise * sqrt(2 * pi)).log().sum()
 
     def entropy(self) -> th.Tensor:
         """The entropy of the choice of component. The rest is fixed."""
@@ -88,7 +102,7 @@ class GaussianMixture(ActionDistribution):
 
     def sample(self) -> th.Tensor:
         means = self._mean_of(sample_classes(self.log_weights)).squeeze(1)
-        return self.components.actions(means + self.components.width * th.randn_like(means))
+        return self.components.actions(means + self.components.noise * th.randn_like(means))
 
     def mode(self) -> th.Tensor:
         # Neighbouring components share one noisy choice between them, and distant ones are different choices.
@@ -98,16 +112,20 @@ class GaussianMixture(ActionDistribution):
 
     def cloning_loss(self, actions: th.Tensor) -> th.Tensor:
         """The negative log-likelihood, scaled so that for a single component it is the squared error."""
-        return -2 * self.components.width**2 * self._log_joint(actions).logsumexp(-1).mean()
+        return -2 * self.components.width**2 * self._log_joint(actions, self.components.width).logsumexp(-1).mean()
 
-    @th.no_grad()
     def classes_of(self, actions: th.Tensor) -> th.Tensor:
-        return self._log_joint(actions).argmax(-1, keepdim=True)
+        return self._log_joint(actions, self.components.width).argmax(-1, keepdim=True)
 
     @th.no_grad()
     def agreement(self, actions: th.Tensor) -> th.Tensor:
         errors = self.components.standardized(self.mode()) - self.components.standardized(actions)
         return (errors.abs() < self.components.width).float().mean()
+
+    def divergence_from(self, other: "GaussianMixture") -> th.Tensor:
+        """An upper bound, which pairs each component with the same one of ``other``."""
+        distances = ((self.means - other.means) / self.components.noise).square().sum(-1) / 2
+        return (other.log_weights.exp() * (other.log_weights - self.log_weights + distances)).sum(-1).mean()
 
     def votes(self, actions: th.Tensor) -> th.Tensor:
         return self.components.standardized(self.mode())

@@ -1,4 +1,4 @@
-"""What the contrastive and consistency losses need beside the policy."""
+"""Copies of the policy that give its losses their targets."""
 
 from copy import deepcopy
 
@@ -10,6 +10,13 @@ from sb3_ilcr.policies.actor_critic import ILCRPolicy, Outputs
 from sb3_ilcr.policies.augmentation import Augmentation
 
 
+def frozen_copy(policy: ILCRPolicy) -> ILCRPolicy:
+    """A copy that no gradient reaches."""
+    copy = deepcopy(policy).requires_grad_(False).eval()
+    del copy.optimizer
+    return copy
+
+
 class ContrastiveHead(nn.Module):
     """
     The target encoder that gives the keys of Eq. 7, and the bilinear ``W_c`` with its optimiser.
@@ -19,8 +26,7 @@ class ContrastiveHead(nn.Module):
 
     def __init__(self, policy: ILCRPolicy) -> None:
         super().__init__()
-        self.target = deepcopy(policy).requires_grad_(False).eval()
-        del self.target.optimizer
+        self.target = frozen_copy(policy)
         self.w_c = nn.Parameter(th.eye(policy.mlp_extractor.latent_dim_pi, device=policy.device))
         self.optimizer = th.optim.Adam([self.w_c], eps=1e-5, fused=True)
 

@@ -10,10 +10,14 @@ from sb3_ilcr.policies.inputs import VectorInput
 
 
 def slope_penalty(
-    score: Callable[[PyTorchObs], th.Tensor], network: ILCRPolicy, expert: PyTorchObs, learner: PyTorchObs
+    score: Callable[[PyTorchObs], th.Tensor],
+    network: ILCRPolicy,
+    expert: PyTorchObs,
+    learner: PyTorchObs,
+    power: float = 2,
 ) -> th.Tensor:
     """
-    The mean squared slope of a score, at random points between the expert's states and the learner's.
+    How steep a score is at random points between the expert's states and the learner's.
 
     A score that may not be steep has to fall gradually with the distance from the data, which shows the learner the
     way back. Only vectors take part, in standard deviations of the expert's. Other entries stay the learner's.
@@ -22,6 +26,8 @@ def slope_penalty(
     :param network: The network that knows the inputs' scales
     :param expert: A batch of the expert's observations
     :param learner: As many of the learner's
+    :param power: The penalty sums this power of each feature's root mean square slope. With 1, the score rests on
+        few features: it can follow the distance to a goal, but not remember where the demonstrations' goals were.
     """
     points, varied, scales = [], [], []
     for layer, start, end in zip(network.inputs, network.entries(learner), network.entries(expert), strict=True):
@@ -36,5 +42,5 @@ def slope_penalty(
     total = score(network.from_entries(points)).sum()
     # A custom extractor may ignore an entry, or use it in a way that has no gradient.
     slopes = th.autograd.grad(total, varied, create_graph=True, materialize_grads=True)
-    squares = [(slope * scale).square().sum() for slope, scale in zip(slopes, scales, strict=True)]
-    return th.stack(squares).sum() / len(varied[0])
+    squares = [(slope * scale).square().mean(0).flatten() for slope, scale in zip(slopes, scales, strict=True)]
+    return (th.cat(squares) + 1e-8).pow(power / 2).sum()

@@ -208,7 +208,6 @@ def test_an_update_is_the_same_size_with_one_env_or_eight():
         ("observation_space", spaces.Dict({"a": spaces.Dict({"b": spaces.Discrete(2)})}), "FlattenObservation"),
         ("action_space", spaces.Dict({"a": spaces.Discrete(2)}), "TransformAction"),
         ("action_space", spaces.Discrete(3, start=-1), "TransformAction"),
-        ("action_space", spaces.Box(-np.inf, np.inf), "TransformAction"),
     ],
 )
 def test_unsupported_spaces_are_refused_with_a_conversion(algo, name, space, conversion):

@@ -1,13 +1,19 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from gymnasium.wrappers import FrameStackObservation, TransformObservation
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 from torch.nn import functional as F
+from toy_envs import Homing, play
 
-from sb3_ilcr.buffers import LearnerBuffer
+from sb3_ilcr import ILCR
+from sb3_ilcr.baselines import BC
 from sb3_ilcr.policies.augmentation import Augmentation, cutout_mask, random_crop
+from sb3_ilcr.policies.codes import DigitInput, GridInput, n_values
 from sb3_ilcr.policies.inputs import ImageInput, VectorInput
 
 seeded = settings(derandomize=True, deadline=None, max_examples=30)
@@ -75,18 +81,64 @@ def test_channels_that_are_no_stack_are_never_mixed_dropped_or_hidden():
 
 def test_vectors_are_standardised_unless_they_never_vary():
     layer = VectorInput(spaces.Box(-9, 9, (2,)))
-    layer.fit(th.tensor([[1.0, 7.0], [5.0, 7.0]]), 1, False)
+    layer.fit(th.tensor([[1.0, 7.0], [5.0, 7.0]]))
     assert layer(th.tensor([[7.0, 8.0]]), None, th.float32).sinh().numpy() == pytest.approx(np.array([[2, 1]]))
 
 
-@seeded
-@given(st.integers(1, 9), st.lists(st.integers(1, 9), min_size=1, max_size=6))
-def test_the_learner_buffer_holds_the_latest_steps(capacity, sizes):
-    buffer, total = LearnerBuffer(capacity), 0
-    for size in (min(size, capacity) for size in sizes):
-        steps = th.arange(total, total := total + size)
-        buffer.add({"image": steps.byte()[:, None]}, steps)
-    observations, actions = buffer.sample(500)
-    assert observations["image"].dtype == th.uint8
-    assert observations["image"].flatten().long().equal(actions)
-    assert actions.unique().tolist() == list(range(total))[-capacity:]
+@pytest.mark.parametrize("n_stack", [3, 4])
+@pytest.mark.parametrize("shape", [(40, 40), (40, 40, 1), (40, 40, 3)])
+def test_gymnasiums_frame_stack_is_seen_as_sb3s_is(shape, n_stack):
+    def frames(shape):
+        space = spaces.Box(0, 255, shape, np.uint8)
+        n_channels = space.low.size // 1600
+        return TransformObservation(Homing("image"), lambda obs: obs.repeat(n_channels, -1).reshape(shape), space)
+
+    seen = []
+    for env, single in [
+        (FrameStackObservation(frames(shape), n_stack, padding_type="zero"), shape),
+        (VecFrameStack(DummyVecEnv([lambda: frames((*shape, 1)[:3])]), n_stack), (*shape, 1)[:3]),
+    ]:
+        demos = play(source := frames(single), lambda _: source.unwrapped.expert(), 3)
+        model = ILCR("CnnPolicy", env, demos, pretrain_steps=1, n_steps=16, device="cpu").learn(16)
+        layer = model.policy.inputs[0]
+        assert layer.later.any()
+        seen.append(layer(model.expert_buffer.batch(np.arange(20)).observations, None, th.float32))
+    assert seen[0].equal(seen[1])
+
+
+def test_a_grids_codes_are_one_hot():
+    layer = GridInput(spaces.Box(0, 255, (2, 1, 2), np.uint8), [[1, 200], [0]])
+    grid = th.tensor([[[[200, 1]], [[0, 9]]]], dtype=th.uint8)
+    assert layer(grid, Augmentation(1, 0.5, 1, 1), th.float32).tolist() == [[0, 1, 1, 0, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("side", "values", "is_grid"), [(7, [0, 2, 9], True), (7, [0, 255], True), (40, [0, 9], True), (40, [0, 255], False),
+                                    (7, range(100), False)]
+)  # fmt: skip
+@pytest.mark.parametrize("in_dict", [False, True])
+def test_grids_are_told_from_pictures_and_never_augmented(side, values, is_grid, in_dict):
+    env, space = gym.Wrapper(Homing()), spaces.Box(0, 255, (side, side, 3), np.uint8)
+    env.observation_space = spaces.Dict({"view": space}) if in_dict else space
+    obs = np.random.default_rng(0).choice(values, (9, *space.shape)).astype(np.uint8)
+    demos = {"obs": {"view": obs} if in_dict else obs, "actions": np.zeros(9, int)}
+    model = BC("MultiInputPolicy" if in_dict else "CnnPolicy", env, demos)
+    assert isinstance(model.policy.inputs[0], GridInput) == is_grid
+    assert (model.cutout == model.crop_padding == 0) == is_grid
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(1_025), spaces.Discrete(32**3), spaces.MultiDiscrete([3, 1_000, 1])])
+def test_digits_tell_every_value_apart_with_few_features(space):
+    values = th.as_tensor(np.indices(n_values(space)).reshape(len(n_values(space)), -1).T.copy())
+    features = DigitInput(space, max_base=32)(values, None, th.float32)
+    assert features.shape[1] < 100
+    assert len(np.unique(features.numpy().astype(bool), axis=0)) == len(values)
+
+
+def test_the_network_does_not_grow_with_a_discrete_space():
+    def size(n):
+        env = gym.Wrapper(Homing())
+        env.observation_space = spaces.Discrete(n)
+        return sum(each.numel() for each in BC("MlpPolicy", env).policy.parameters())
+
+    assert size(50_000) < size(500)
