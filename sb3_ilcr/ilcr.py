@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_ilcr import defaults, losses
 from sb3_ilcr.algorithms.on_policy import OnPolicyImitation, Rollout
 from sb3_ilcr.buffers import ExpertSamples, LearnerBuffer
-from sb3_ilcr.common.batches import cat_obs, take
+from sb3_ilcr.common.batches import CHUNK, cat_obs, take
 from sb3_ilcr.defaults import AUTO
 from sb3_ilcr.demos import ExpertData
 from sb3_ilcr.policies.target import ContrastiveHead
@@ -20,7 +20,8 @@ from sb3_ilcr.rewards.smoothness import slope_penalty
 from sb3_ilcr.rewards.wrappers import VecEnergyReward, VecImitationReward, VecOwnEnergyReward, energy_threshold
 from sb3_ilcr.updates import Loss
 
-_THRESHOLD_SAMPLES = 96
+#: The least and the most expert states behind a threshold, and how many of them should lie beyond it
+_THRESHOLD_SAMPLES, _THRESHOLD_TAIL = (96, 1024), 10
 #: The steps that count as the end of an episode, how many of the learner's are kept, and how many a loss takes
 _LAST_STEPS, _LAST_STEPS_KEPT, _LAST_STEPS_BATCH = 4, 256, 32
 
@@ -181,8 +182,10 @@ class ILCR(OnPolicyImitation):
 
     def _update_threshold(self) -> None:
         """Nothing fixes the energy's offset, so the threshold follows it, on a fresh sample after each update."""
-        indices = np.random.randint(len(self.expert_buffer), size=_THRESHOLD_SAMPLES)
-        energies = self.energy(self.expert_buffer.observations(indices))
+        n_samples = int(np.clip(_THRESHOLD_TAIL / max(self.reward_quantile, 1e-6), *_THRESHOLD_SAMPLES))
+        indices = np.random.randint(len(self.expert_buffer), size=n_samples)
+        parts = np.array_split(indices, -(-n_samples // CHUNK))
+        energies = np.concatenate([self.energy(self.expert_buffer.observations(each)) for each in parts])
         self.energy_threshold = energy_threshold(energies, self.reward_quantile)
 
     def energy(self, observation: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:

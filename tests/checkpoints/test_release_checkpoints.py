@@ -51,6 +51,8 @@ def test_set_parameters_brings_its_layout():
     model = quick(ILCR, "box", "box")
     model.set_parameters(RELEASE / "ILCR-box-box.zip")
     assert_acts_as_it_did(model.learn(0), "ILCR-box-box")
+    assert same(model.anchor.state_dict(), model.policy.state_dict())  # The checkpoint has none of its own
+    model.anchor = None
     assert same(weights(model), weights(ILCR.load(RELEASE / "ILCR-box-box", device="cpu")))
 
 

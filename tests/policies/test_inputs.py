@@ -113,9 +113,9 @@ def test_a_grids_codes_are_one_hot():
 
 
 @pytest.mark.parametrize(
-    ("side", "values", "is_grid"), [(7, [0, 2, 9], True), (7, [0, 255], True), (40, [0, 9], True), (40, [0, 255], False),
-                                    (7, range(100), False)]
-)  # fmt: skip
+    ("side", "values", "is_grid"),
+    [(7, [0, 2, 9], True), (7, [0, 255], True), (40, [0, 9], True), (40, [0, 255], False), (7, range(100), False)],
+)
 @pytest.mark.parametrize("in_dict", [False, True])
 def test_grids_are_told_from_pictures_and_never_augmented(side, values, is_grid, in_dict):
     env, space = gym.Wrapper(Homing()), spaces.Box(0, 255, (side, side, 3), np.uint8)
