@@ -118,10 +118,11 @@ def test_random_streams_are_left_alone():
 
 def test_an_endless_env_is_cut_off(monkeypatch):
     monkeypatch.setattr(evaluation, "MAX_STEPS", 50)
-    assert play_episodes(always(0), "CliffWalking-v1", 1) == [(-50, 50, "cut", None)]
+    cliff = "CliffWalking-v1" if "CliffWalking-v1" in gym.registry else "CliffWalking-v0"
+    assert play_episodes(always(0), cliff, 1) == [(-50, 50, "cut", None)]
     with pytest.warns(UserWarning, match="1 of 1 episodes were cut at 50 steps"):
-        assert evaluate(always(0), "CliffWalking-v1", 1) == [-50]
-    limited = play_episodes(always(0), "CliffWalking-v1", 1, env_kwargs={"max_episode_steps": 60})
+        assert evaluate(always(0), cliff, 1) == [-50]
+    limited = play_episodes(always(0), cliff, 1, env_kwargs={"max_episode_steps": 60})
     assert limited == [(-60, 60, "truncated", None)]
 
 

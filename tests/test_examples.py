@@ -3,22 +3,67 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
+from sb3_ilcr import ILCR, ExpertBuffer
+from sb3_ilcr.deployment.measures import action_error, constant_error
+from sb3_ilcr.envs import make_env
+from sb3_ilcr.evaluation import evaluate
+
+ROOT = Path(__file__).parents[1]
 # Short budgets, and a score that each must still reach
 RUNS = {
     "cartpole": ("--steps 1000 --pretrain-steps 300", 150),
     "own_demonstrations": ("--steps 1000 --pretrain-steps 300", -160),
-    "pong": ("--steps 8 --pretrain-steps 1 --episodes 1", -21),
 }
 
 
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_example_runs(path, tmp_path, monkeypatch, capsys):
-    flags, least = RUNS[path.stem]
+@pytest.fixture
+def scores_of(tmp_path, monkeypatch, capsys):
+    """Runs an example in an empty folder, and returns the scores that it prints."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [str(path), *flags.split()])
-    runpy.run_path(str(path), run_name="__main__")
-    scores = re.findall(r"[Ss]core: (\S+)", capsys.readouterr().out)
-    assert min(map(float, scores)) >= least
+
+    def run(name, flags):
+        monkeypatch.setattr(sys, "argv", [name, *flags.split()])
+        runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+        return [float(each) for each in re.findall(r"[Ss]core: (\S+)", capsys.readouterr().out)]
+
+    return run
+
+
+def test_every_example_is_tested():
+    assert {path.stem for path in ROOT.glob("examples/*.py")} == {*RUNS, "pong"}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_example_learns(name, scores_of):
+    flags, least = RUNS[name]
+    assert min(scores_of(name, flags)) >= least
+
+
+def test_pong_saves_a_model_that_has_begun_to_imitate(scores_of):
+    # Winning a point takes minutes of training, but choosing like the expert shows at once.
+    scores = scores_of("pong", "--steps 0 --pretrain-steps 100 --episodes 1")
+    model, env_id = ILCR.load("ilcr_pong"), "PongNoFrameskip-v4"
+    assert len(scores) == 1
+    buffer = ExpertBuffer("bundled", make_env(env_id, 1), n_demos=1)
+    assert action_error(model, buffer, 500) < constant_error(buffer, model.action_space) - 0.05
+
+
+def run_page(page):
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL):
+        exec(block, names)
+    return names
+
+
+def test_the_recipes_for_stock_sb3_work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_page("deploying.md")
+    assert np.mean(evaluate(names["ppo"], "CartPole-v1", 2)) > 400
+    replay, episode = names["sac"].replay_buffer, names["demos"].episodes[0]
+    assert replay.pos == len(names["demos"]) + 20
+    np.testing.assert_allclose(replay.rewards[: len(episode), 0], episode.rewards, rtol=1e-6)
+    np.testing.assert_array_equal(replay.next_observations[: len(episode), 0], episode.obs[1:])
+    assert replay.dones[: len(episode), 0].nonzero()[0] == [len(episode) - 1]

@@ -23,6 +23,7 @@ from stable_baselines3.common.save_util import data_to_json, json_to_data
 ZipSource: TypeAlias = str | os.PathLike | io.BufferedIOBase
 
 _ALGORITHM = "sb3_ilcr_algorithm"
+_FIXES = {"gym": "Run `pip install gym shimmy`.", "numpy": "Run `pip install --upgrade numpy`."}
 _STOCK_ENTRIES = ("policy.pth", "policy.optimizer.pth", "pytorch_variables.pth")
 #: The entry that gives away the algorithm of a zip from version 0.1
 _MARKS = {"contrastive.pth": "ILCR", "discriminator.pth": "GAIL", "ensemble.pth": "DRIL"}
@@ -80,7 +81,7 @@ class Archive:
         try:
             return json_to_data(json.dumps(wanted), custom_objects)
         except ModuleNotFoundError as error:
-            fix = "Run `pip install gym shimmy`." if error.name == "gym" else "Install it, or put it on PYTHONPATH."
+            fix = _FIXES.get(str(error.name).partition(".")[0], "Install it, or put it on PYTHONPATH.")
             raise ImportError(f"{self.name} was saved with the module {error.name}, which is missing. {fix}") from error
 
     def for_sb3(self) -> io.BytesIO:

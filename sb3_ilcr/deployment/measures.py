@@ -83,25 +83,30 @@ class States:
 
     def distance(self, demonstrated: "States") -> float:
         """
-        The energy distance (Székely and Rizzo) between the two samples, as a share of the mean distance between them.
+        The mean distance from a demonstrated state to the nearest of these.
 
-        It is 0 where the same states are visited equally often, and nears 1 as the two sets move apart.
+        It is 0 if every demonstrated state was visited, and 1 if only their average was. The distance the other way
+        round is no use, since a policy that never leaves its start strays from nothing.
         """
         own, other = self._features(demonstrated), demonstrated._features(demonstrated)
-        between, within = 2 * th.cdist(own, other).mean(), th.cdist(own, own).mean() + th.cdist(other, other).mean()
-        return max(0.0, float((between - within) / between.clamp_min(1e-12)))
+        spread = (other - other.mean(0)).norm(dim=1).mean().clamp_min(1e-6)
+        return float(th.cdist(other, own).amin(1).mean() / spread)
 
     def _features(self, demonstrated: "States") -> th.Tensor:
         """Each entry of the observations, in units of the demonstrations' spread, and all entries weighing alike."""
         features = []
         for number, space in enumerate(parts(self._model.observation_space).values()):
-            values, reference = (th.stack([row[number] for row in each._rows]) for each in (self, demonstrated))
+            values, reference = self._entry(number), demonstrated._entry(number)
             variance = reference.var(0, correction=0)
             if is_image_space(space) or not isinstance(space, spaces.Box):
                 variance = variance.mean()
             scaled = (values - reference.mean(0)) / variance.sqrt().where(variance > 1e-12, 1.0)
             features.append(scaled.asinh() / values.shape[1] ** 0.5)
         return th.cat(features, 1)
+
+    def _entry(self, number: int) -> th.Tensor:
+        # More states would lie nearer to any other, so samples are cut to one size.
+        return th.stack([self._rows[index][number] for index in np.argsort(self._draws)[:SAMPLES]])
 
 
 def _flat(values: th.Tensor, space: spaces.Space) -> th.Tensor:

@@ -22,7 +22,6 @@ from sb3_ilcr.demos.bundled import load_bundled
 from sb3_ilcr.demos.env_info import EnvInfo
 from sb3_ilcr.demos.live_env import describe_env
 from sb3_ilcr.demos.readers.columns import Columns
-from sb3_ilcr.deployment.measures import States
 from sb3_ilcr.deployment.pictures import film, plot_curve
 from sb3_ilcr.deployment.run_folder import Progress, RunFolder
 from sb3_ilcr.deployment.verdict import Judge, Row, demonstrator_row
@@ -115,8 +114,6 @@ def train(
 
     judge = Judge(env_id, n_episodes, env_kwargs=env_kwargs, demonstrated=buffer, tested=tested or buffer)
     rows = [demonstrator_row(demos, env_id, env_kwargs)]
-    if env_id and tested is not None:
-        rows[0] = rows[0]._replace(state_distance=States.of(model, tested).distance(States.of(model, buffer)))
     print(f"Playing {n_episodes} episode(s) with each policy\n" if env_id else "", flush=True)
     if folder.clone.exists():
         rows.append(judge.row("BC", load_model(folder.clone, model.device)))

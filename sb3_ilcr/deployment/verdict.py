@@ -114,7 +114,7 @@ class Judge:
         if self.env is not None and self.demonstrated is not None:
             lines += [
                 "",
-                "State distance: 0 if a policy visits the demonstrations' states, and up to 1 if it does not.",
+                "State distance: from each demonstrated state to the nearest that the policy visited. Lower is better.",
             ]
         if self.tested is not None:
             unit = "the mean difference" if isinstance(action_space, spaces.Box) else "the share of other choices"

@@ -21,14 +21,24 @@ def test_action_errors_by_hand(action, demonstrated, chosen, error, of_constant)
     assert constant_error(buffer, ACTIONS[action]) == pytest.approx(of_constant)
 
 
+def test_the_state_distance_by_hand():
+    model = quick(BC)
+    demonstrated, at_one, at_the_mean = States(model), States(model), States(model)
+    demonstrated(np.float32([[0, 2], [4, 2]]))
+    at_one(np.float32([[0, 2]] * 5))
+    at_the_mean(np.float32([[2, 2]]))
+    # The two states lie 2 spreads apart, so missing one of them costs (0 + 2) / 2.
+    assert [each.distance(demonstrated) for each in (demonstrated, at_one, at_the_mean)] == pytest.approx([0, 1, 1])
+
+
 @pytest.mark.parametrize("observation", ["box", "discrete", "image", "dict"])
-def test_the_state_distance_grows_as_play_gets_worse(observation, monkeypatch):
+def test_the_state_distance_tells_the_expert_from_a_policy_that_never_arrives(observation, monkeypatch):
     monkeypatch.setattr(measures, "SAMPLES", 100)
     model, env = quick(BC, observation, expert_data=homing_demos(observation, n_episodes=20)), Homing(observation)
-    demonstrated, generator, distances = States.of(model, model.expert_buffer), np.random.default_rng(0), []
-    for skill in (1, 0.5, 0):
+    demonstrated, distances = States.of(model, model.expert_buffer), []
+    for choose in (lambda _: env.expert(), lambda _: 0):
         visited = States(model)
-        for episode in play(env, lambda _, skill=skill: env.expert() if generator.random() < skill else 0, 40):
+        for episode in play(env, choose, 40):
             visited(episode["obs"])
         distances.append(visited.distance(demonstrated))
-    assert distances[0] < 0.05 < distances[1] < distances[2] < 1
+    assert 0 <= 2 * distances[0] < distances[1]
