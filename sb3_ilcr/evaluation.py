@@ -1,5 +1,6 @@
 """Playing whole episodes greedily, and scoring them under the benchmark protocol."""
 
+import inspect
 import random
 import warnings
 import zlib
@@ -89,6 +90,7 @@ class _Table:
 
     def __init__(self, env: VecEnv, seed: int, n_games: int) -> None:
         self.env = env
+        self.has_masks = env.has_attr("action_masks")
         self._normalizer = unwrap_vec_normalize(env)
         if env.env_is_wrapped(EpisodicLifeEnv, 0)[0]:
             env.env_method("set_wrapper_attr", "was_real_done", True)  # Or a reset goes on with the last game
@@ -148,7 +150,10 @@ def _choose(model: Any, tables: list[_Table]) -> list[np.ndarray]:
     check_finite(obs)
     if model is None:
         return [np.array([table.env.action_space.sample() for _ in range(table.env.num_envs)]) for table in tables]
-    actions, state = model.predict(obs, deterministic=True)
+    masks = {}
+    if tables[0].has_masks and "action_masks" in inspect.signature(model.predict).parameters:  # As MaskablePPO's has
+        masks["action_masks"] = np.concatenate([table.env.env_method("action_masks") for table in tables])
+    actions, state = model.predict(obs, deterministic=True, **masks)
     if state is not None:
         raise ValueError("This model has a recurrent state, which is not kept here. Use SB3's evaluate_policy.")
     if not np.isfinite(actions).all():

@@ -68,6 +68,7 @@ def fill_replay_buffer(model: OffPolicyAlgorithm, expert_data: ExpertData) -> in
     if len(indices) > model.replay_buffer.buffer_size * n_envs:
         raise ValueError(f"The demonstrations' {len(indices)} steps need a buffer_size of at least that.")
     # The replay buffer holds observations from before VecNormalize, and Box actions from -1 to 1.
+    replay: Any = model.replay_buffer
     normalizer = model.get_vec_normalize_env()
     with patch.object(normalizer, "norm_obs", False) if normalizer else nullcontext():
         for rows in indices.reshape(n_envs, -1).T:
@@ -76,6 +77,5 @@ def fill_replay_buffer(model: OffPolicyAlgorithm, expert_data: ExpertData) -> in
                 actions = model.policy.scale_action(actions)
             last = buffer.step_indices[rows] + 1 == buffer.episode_lengths[rows]
             infos = [{"TimeLimit.truncated": each} for each in last & ~terminated]
-            observations: Any = buffer.observations(rows), following
-            model.replay_buffer.add(*observations, actions, rewards[rows], last, infos)
+            replay.add(buffer.observations(rows), following, actions, rewards[rows], last, infos)
     return len(indices)

@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
+from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
@@ -77,6 +78,18 @@ def test_the_stack_and_statistics_of_training_are_added_in_their_order():
     np.testing.assert_array_equal(found, wanted)
     with pytest.raises(ValueError, match=r"shape \(12,\).*env has \(6,\)"):
         evaluate(PPO("MlpPolicy", VecFrameStack(make_env("CartPole-v1", 1), 3), device="cpu"), "Acrobot-v1")
+
+
+def test_action_masks_are_kept_to():
+    class OnlyOne(Countdown):
+        def action_masks(self):
+            return np.array([self.left % 2 == 0, self.left % 2 == 1])
+
+        def step(self, action):
+            self.reward = float(self.action_masks()[action])
+            return super().step(action)
+
+    assert evaluate(MaskablePPO("MlpPolicy", OnlyOne(), device="cpu"), OnlyOne, 1, seed=6) == [6]
 
 
 def play_alone(act, seed):

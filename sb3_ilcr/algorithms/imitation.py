@@ -77,7 +77,7 @@ class ImitationAlgorithm(Demonstrated):
     def __init__(
         self,
         policy: str | type[BasePolicy],
-        env: GymEnv | str,
+        env: GymEnv | str | None,
         expert_data: "ExpertData | None" = None,
         *,
         n_demos: int | None = None,

@@ -43,7 +43,7 @@ class Normalization(NamedTuple):
         return cls(deepcopy(parts(wrapper.obs_rms)), wrapper.clip_obs, wrapper.epsilon, wrapper.training)
 
     @property
-    def count(self) -> float:
+    def n_seen(self) -> float:
         """The number of observations behind the statistics."""
         return max(each.count for each in self.moments.values())
 
@@ -65,7 +65,7 @@ class Normalization(NamedTuple):
         assert wrapper is not None
         if own.moments.keys() != self.moments.keys() or not self.describes(wrapper.observation_space):
             raise self._mismatch(wrapper)
-        if own.count <= self.count:
+        if own.n_seen <= self.n_seen:
             self._copy_to(wrapper)
         return env
 
@@ -137,7 +137,7 @@ def restore_normalization(model: Any, env: VecEnv, saved: bool = False) -> VecEn
     """
     live = not saved and isinstance(getattr(model, "env", None), VecEnv)
     own = Normalization.of(env)
-    if not (live or knows_normalization(model)) and unwrap_vec_normalize(env) and (own is None or own.count >= 1):
+    if not (live or knows_normalization(model)) and unwrap_vec_normalize(env) and (own is None or own.n_seen >= 1):
         return env  # The user has brought the statistics that the checkpoint lacks
     normalization = Normalization.of(model.env) if live else saved_normalization(model)
     if normalization is not None:

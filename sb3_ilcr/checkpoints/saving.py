@@ -146,7 +146,7 @@ class Checkpointed(BaseAlgorithm):
         vars(model).pop("_references", None)
         # SB3 restores the weights through set_parameters, which cannot know how far they were trained.
         model.pretrained, model._given = kwargs.get("pretrained", data["pretrained"]), data.get("_given", [])
-        if env is not None and model._has_learned:
+        if model.env is not None and env is not None and model._has_learned:
             model._use_env(restore_normalization(model, model.env, saved=True))
         return model
 
@@ -200,9 +200,9 @@ class Checkpointed(BaseAlgorithm):
         own = match_anchor({name: state for name, state in params.items() if name in wanted}, wanted)
         if self._wrote(archive):
             super().set_parameters(own, exact_match, device)
-            for name, value in ({"_n_cloned": {}, "_given": []} | saved).items():
-                if name in _LEARNED:
-                    setattr(self, name, value)
+            self._n_cloned, self._given = {}, []
+            for name in saved.keys() & _LEARNED:
+                setattr(self, name, saved[name])
         else:
             self._set_weights(own, exact_match, device)
         source = SimpleNamespace(**saved, policy=self.policy)
@@ -211,7 +211,7 @@ class Checkpointed(BaseAlgorithm):
         elif self._has_learned:
             self._use_env(restore_normalization(source, self.env))
         if hasattr(self, "_reward_envs"):
-            self._reward_envs = None  # They hold the networks and the running means from before
+            self._reward_envs: Any = None  # They hold the networks and the running means from before
 
     def _take_layout(self, saved: dict[str, Any]) -> None:
         """Rebuild the networks if the checkpoint's have other arguments, or take a Dict's entries in another order."""

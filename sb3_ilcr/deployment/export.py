@@ -56,16 +56,16 @@ def export(
         raise ImportError('Exporting to ONNX needs `pip install "sb3_ilcr[export]"`.')
     with th.random.fork_rng(devices=[]):
         copy = _in_float32(model)
-    if normalization is True:
-        normalization = trained_normalization(model if isinstance(model, BaseAlgorithm) else copy)
-    graph = GreedyPolicy(copy, normalization or None)
+    trained = model if isinstance(model, BaseAlgorithm) else copy
+    statistics = trained_normalization(trained) if normalization is True else normalization or None
+    graph = GreedyPolicy(copy, statistics)
     names = [key or "obs" for key in graph.spaces]
     usage = _usage(copy, graph, names)
     samples = _samples(copy, graph)
     with _quiet():
         program = _trace(graph, samples)
         content, act = _as_onnx(program, names, usage) if path.suffix == ".onnx" else _as_program(program, usage)
-        _check(act, samples, copy, graph, normalization or None)
+        _check(act, samples, copy, graph, statistics)
     with atomic_write(path) as file:
         file.write(content)
     return usage

@@ -111,7 +111,8 @@ class States:
 
 def _flat(values: th.Tensor, space: spaces.Space) -> th.Tensor:
     if is_image_space(space):
-        return F.adaptive_avg_pool2d(values.float(), [min(_THUMBNAIL, size) for size in values.shape[2:]]).flatten(1)
+        height, width = (min(_THUMBNAIL, size) for size in values.shape[2:])
+        return F.adaptive_avg_pool2d(values.float(), (height, width)).flatten(1)
     values = values.reshape(len(values), -1).float()
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         # Classes have no order, and their number may be huge, so each gets an arbitrary point of its own.

@@ -89,8 +89,8 @@ def train(
         env = stack.enter_context(closing(_training_env(env_id, n_envs, n_stack, seed, env_kwargs))) if env_id else None
         demos = read_demonstrations(data, given if env is None else describe_env(env), n_demos, columns)
         kept, spare = hold_out(demos, 0 if held_out is None and _is_bundled(data) else held_out, seed)
-        settings = {"data": _digest(demos), "held-out data": spare and _digest(spare), "env": env_id, "algo": algo}
-        settings |= {"steps": steps, "n_envs": n_envs, "n_stack": n_stack, "seed": seed}
+        settings: dict[str, Any] = {"data": _digest(demos), "held-out data": spare and _digest(spare), "env": env_id}
+        settings |= {"algo": algo, "steps": steps, "n_envs": n_envs, "n_stack": n_stack, "seed": seed}
         # These may name the user's folders.
         private = {"env_kwargs": env_kwargs, "hyperparams": hyperparams, "spaces": vars(given)}
         folder = RunFolder(
