@@ -58,13 +58,13 @@ class Demonstrated(Checkpointed):
 
     def _fingerprint(self, buffer: ExpertBuffer) -> str:
         # Bundled games are replayed, and their last bits vary between machines. The replay has its own check.
-        return f"{buffer.n_steps} bundled steps" if _is_bundled(self.expert_data) else buffer.digest
+        return f"{buffer.n_steps} bundled steps" if is_bundled(self.expert_data) else buffer.digest
 
     def _open_all(self) -> ExpertBuffer:
         """Open the demonstrations, which are returned, and any held-out ones."""
         buffer = self.expert_buffer
         if self._held_out_buffer is None and (self.held_out_data is not None or "held_out_data" in self._lost):
-            spare = self._spare_bundled(buffer) if _is_bundled(self.held_out_data) else None
+            spare = self._spare_bundled(buffer) if is_bundled(self.held_out_data) else None
             held_out = self._open("held_out_data", spare, columns=self.columns)
             if shared := set(held_out.episode_digests) & set(buffer.episode_digests):
                 raise ValueError(
@@ -75,7 +75,7 @@ class Demonstrated(Checkpointed):
         return buffer
 
     def _spare_bundled(self, buffer: ExpertBuffer) -> Demonstrations | None:
-        if self.env is None or not _is_bundled(self.expert_data):
+        if self.env is None or not is_bundled(self.expert_data):
             return None
         env_id = str(describe_env(self.env).env_id)
         if (n_spare := len(bundled_scores(env_id)) - buffer.n_demos) == 0:
@@ -113,5 +113,6 @@ class Demonstrated(Checkpointed):
         return [*super()._excluded_save_params(), "_expert_buffer", "_held_out_buffer", "_already_read"]
 
 
-def _is_bundled(source: Any) -> bool:
+def is_bundled(source: Any) -> bool:
+    """Whether a source of demonstrations is the word "bundled"."""
     return isinstance(source, str) and source == "bundled"

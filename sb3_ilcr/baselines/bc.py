@@ -11,6 +11,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import configure_logger
 
 from sb3_ilcr import defaults
+from sb3_ilcr.algorithms.data import is_bundled
 from sb3_ilcr.algorithms.imitation import ImitationAlgorithm
 from sb3_ilcr.algorithms.offline import is_atari_data, offline_arguments, offline_env
 from sb3_ilcr.defaults import AUTO
@@ -60,7 +61,7 @@ class BC(ImitationAlgorithm):
         if env is not None and (observation_space, action_space, n_stack) != (None, None, None):
             raise ValueError("observation_space, action_space and n_stack are for cloning with env=None.")
         if env is None and _init_setup_model:
-            if expert_data is None or (isinstance(expert_data, str) and expert_data == "bundled"):
+            if expert_data is None or is_bundled(expert_data):
                 raise ValueError("With no env, BC takes the spaces from expert_data. Pass a file or a dict of arrays.")
             given = EnvInfo(None, observation_space, action_space)
             demos = Demonstrations.load(expert_data, kwargs.get("n_demos"), kwargs.get("columns"), env=given)

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import ProgressBarCallback
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
+from sb3_ilcr.algorithms.data import is_bundled
 from sb3_ilcr.algorithms.imitation import ImitationAlgorithm
 from sb3_ilcr.algorithms.offline import offline_arguments
 from sb3_ilcr.baselines import ALGORITHMS, BC
@@ -88,7 +89,7 @@ def train(
     with ExitStack() as stack:
         env = stack.enter_context(closing(_training_env(env_id, n_envs, n_stack, seed, env_kwargs))) if env_id else None
         demos = read_demonstrations(data, given if env is None else describe_env(env), n_demos, columns)
-        kept, spare = hold_out(demos, 0 if held_out is None and _is_bundled(data) else held_out, seed)
+        kept, spare = hold_out(demos, 0 if held_out is None and is_bundled(data) else held_out, seed)
         settings: dict[str, Any] = {"data": _digest(demos), "held-out data": spare and _digest(spare), "env": env_id}
         settings |= {"algo": algo, "steps": steps, "n_envs": n_envs, "n_stack": n_stack, "seed": seed}
         # These may name the user's folders.
@@ -144,13 +145,9 @@ def _training_env(env_id: str, n_envs: int, n_stack: int | None, seed: int, env_
     return VecFrameStack(frames, n_stack) if check_count("n_stack", n_stack) > 1 else frames
 
 
-def _is_bundled(data: Any) -> bool:
-    return isinstance(data, str) and data == "bundled"
-
-
 def read_demonstrations(data: ExpertData, env: EnvInfo, n_demos: int | None, columns: Columns | None) -> Demonstrations:
     """``Demonstrations.load``, which here also takes "bundled"."""
-    if not _is_bundled(data):
+    if not is_bundled(data):
         return Demonstrations.load(data, n_demos, columns, env=env)
     if env.env_id is None:
         raise ValueError("Name the env whose bundled demonstrations to use, with --env.")
