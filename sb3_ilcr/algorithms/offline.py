@@ -15,7 +15,7 @@ from sb3_ilcr.envs import FRAME_STACK
 
 #: Whole-numbered actions beyond this are amounts, such as a throttle in per cent, rather than choices
 _MAX_CHOICES = 64
-#: A smaller array of bytes is a table, such as MiniGrid's, rather than a picture
+#: A smaller matrix of bytes is a table rather than a grey picture
 _MIN_IMAGE_SIDE = 16
 
 
@@ -66,7 +66,7 @@ def infer_observation_space(demos: Demonstrations) -> spaces.Space:
     found: dict[str, spaces.Space] = {}
     for key, first in parts(demos.episodes[0].obs).items():
         shape = first.shape[1:]
-        if first.dtype == np.uint8 and len(shape) in (2, 3) and sorted(shape)[-2] >= _MIN_IMAGE_SIDE:
+        if first.dtype == np.uint8 and (len(shape) == 3 or (len(shape) == 2 and min(shape) >= _MIN_IMAGE_SIDE)):
             found[key] = spaces.Box(0, 255, (*shape, 1)[:3], np.uint8)
         elif first.dtype.kind in "iu" and not shape and (states := _joined(demos, key)).min() >= 0:
             found[key] = spaces.Discrete(int(states.max()) + 1)

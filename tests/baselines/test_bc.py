@@ -36,7 +36,8 @@ def test_an_env_needs_only_its_spaces():
     ],
 )
 def test_a_clone_with_no_simulator_plays_the_task(observation, action, inferred, tmp_path):
-    model = BC("MlpPolicy", None, homing_demos(observation, action), pretrain_steps=150, seed=0).learn()
+    n_steps = 600 if action == "box" else 150
+    model = BC("MlpPolicy", None, homing_demos(observation, action), pretrain_steps=n_steps, seed=0).learn()
     assert model.action_space == inferred
     model.save(tmp_path / "model")
     assert np.mean(evaluate(BC.load(tmp_path / "model"), Homing(observation, action), 8)) > 9
