@@ -9,7 +9,6 @@ from typing import Any
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -19,6 +18,7 @@ from sb3_ilcr.benchmark.grid import Run
 from sb3_ilcr.benchmark.mse import MSE
 from sb3_ilcr.benchmark.rows import plain
 from sb3_ilcr.policies import ILCRPolicy
+from sb3_ilcr.policies.inputs import image_shape
 
 _CLASS_HOMES = ("sb3_ilcr.networks", "stable_baselines3.common.torch_layers", "torch.nn", "torch.optim")
 #: Constructor arguments that a run's other settings cover, or that do not change what is learned
@@ -124,7 +124,8 @@ def default_policy(space: spaces.Space) -> str:
     """The policy alias that suits an observation space."""
     if isinstance(space, spaces.Dict):
         return "MultiInputPolicy"
-    return "CnnPolicy" if is_image_space(space) else "MlpPolicy"
+    n_stack = space.shape[0] if space.shape else None  # If it is one of Gymnasium's frame stacks
+    return "CnnPolicy" if image_shape(space, True, n_stack) else "MlpPolicy"
 
 
 def _network(model: BaseAlgorithm) -> ILCRPolicy | None:

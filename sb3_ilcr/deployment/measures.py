@@ -6,12 +6,12 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.preprocessing import is_image_space
 from torch.nn import functional as F
 
 from sb3_ilcr.buffers import ExpertBuffer
 from sb3_ilcr.common.batches import CHUNK
 from sb3_ilcr.common.observations import batch_length, map_obs, parts
+from sb3_ilcr.policies.inputs import image_shape
 
 #: The most steps that a measure looks at
 SAMPLES = 2_000
@@ -98,7 +98,7 @@ class States:
         for number, space in enumerate(parts(self._model.observation_space).values()):
             values, reference = self._entry(number), demonstrated._entry(number)
             variance = reference.var(0, correction=0)
-            if is_image_space(space) or not isinstance(space, spaces.Box):
+            if _is_image(space) or not isinstance(space, spaces.Box):
                 variance = variance.mean()
             scaled = (values - reference.mean(0)) / variance.sqrt().where(variance > 1e-12, 1.0)
             features.append(scaled.asinh() / values.shape[1] ** 0.5)
@@ -109,8 +109,13 @@ class States:
         return th.stack([self._rows[index][number] for index in np.argsort(self._draws)[:SAMPLES]])
 
 
+def _is_image(space: spaces.Space) -> bool:
+    return bool(space.shape and image_shape(space, True, n_stack=space.shape[0]))
+
+
 def _flat(values: th.Tensor, space: spaces.Space) -> th.Tensor:
-    if is_image_space(space):
+    if _is_image(space):
+        values = values.movedim(-1, 1).flatten(1, 2) if values.dim() == 5 else values  # Gymnasium's stack
         height, width = (min(_THUMBNAIL, size) for size in values.shape[2:])
         return F.adaptive_avg_pool2d(values.float(), (height, width)).flatten(1)
     values = values.reshape(len(values), -1).float()

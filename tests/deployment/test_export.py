@@ -5,9 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch as th
+from gymnasium import spaces
+from gymnasium.wrappers import FrameStackObservation, TransformObservation
 from stable_baselines3 import SAC
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
-from toy_envs import homing_env, quick
+from toy_envs import Homing, homing_env, play, quick
 
 import sb3_ilcr
 from sb3_ilcr import ILCR, cli
@@ -15,6 +18,7 @@ from sb3_ilcr.baselines import BC, DRIL, GAIL, SQIL
 from sb3_ilcr.common.observations import parts
 from sb3_ilcr.deployment.export import export
 from sb3_ilcr.deployment.graph import GreedyPolicy
+from sb3_ilcr.deployment.measures import States
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -70,6 +74,27 @@ def test_the_command_puts_the_normalisation_inside_and_says_how_to_stack(tmp_pat
     model.get_vec_normalize_env().training = False
     raw_env = VecFrameStack(homing_env("box", "box"), 3)
     assert_plays_alike(opened(tmp_path / "policy.onnx"), model, raw_env, model.get_env())
+
+
+@pytest.mark.parametrize("kind", ["codes", "many states", "Gymnasium's stack"])
+def test_every_kind_of_input_exports(kind, tmp_path):
+    def make():
+        if kind == "Gymnasium's stack":
+            return FrameStackObservation(Homing("image"), 2)
+        if kind == "codes":
+            grid = spaces.Box(0, 255, (5, 5, 1), np.uint8)
+            return TransformObservation(Homing("image"), lambda obs: obs[::8, ::8] // 51, grid)
+        return TransformObservation(Homing("discrete"), lambda state: 199 * state, spaces.Discrete(5_000))
+
+    env = make()
+    data = play(env, lambda _: env.unwrapped.expert(), 10)
+    arguments = {"expert_data": data, "pretrain_steps": 40, "policy_kwargs": {"use_bfloat16": False}}
+    model = quick(BC, env=make_vec_env(make), **arguments).learn()
+    assert model.policy.has_images == (kind == "Gymnasium's stack")
+    export(model, tmp_path / "policy.onnx")
+    assert_plays_alike(opened(tmp_path / "policy.onnx"), model, make_vec_env(make, 2), make_vec_env(make, 2))
+    states = States.of(model, model.expert_buffer)
+    assert states.distance(states) < 0.01
 
 
 def test_a_stock_model_exports_too(tmp_path):
