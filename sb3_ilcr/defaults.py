@@ -56,7 +56,8 @@ ON_POLICY: Defaults = CLONING | {
     "vf_coef": Pair(0.25, 0.25),
     "expert_batch_size": Pair(32, 128),
     "buffer_size": Pair(8_192, 8_192),
-    "anchor_coef": Pair(0.3, 0.1),
+    "anchor_coef": Pair(0.0, 0.1),
+    "anchor_gap_coef": Pair(0.8, 0.0),
     "warmup_steps": Pair(10_000, 4_000),
     # A harsh end teaches survival sooner from images, whose energy says little. On vectors it drowns the energy.
     "end_coef": Pair(4.0, 1.0),
@@ -90,6 +91,7 @@ PAPER_FORM: dict[str, Any] = {
     "reward_quantile": 0.02,
     "value_ends": False,
     "anchor_coef": 0,
+    "anchor_gap_coef": 0,
     "goal_coef": 0,
     "policy_kwargs": {"features_extractor_class": NatureCNN, "offset_logits": False},
 }
@@ -112,16 +114,19 @@ DRIL: Defaults = ON_POLICY | {
     "ensemble_steps": Pair(2_000, 1_000),
     "bc_coef": ILCR["bc_coef"],
     "reward_quantile": Pair(0.02, 0.02),
+    # It has nothing that measures the gap.
+    "anchor_coef": Pair(0.05, 0.1),
+    "anchor_gap_coef": Pair(0.0, 0.0),
     # Its reward needs no negatives.
     "buffer_size": Pair(1, 1),
 }
 
 SQIL: Defaults = CLONING | {
-    "expert_reward": Pair(5.0, 20.0),
+    "expert_reward": Pair(1.0, 1.0),
     "learning_rate": Pair(decaying(1e-4), decaying(1e-3)),
     "buffer_size": Pair(16_000, 100_000),
     "batch_size": Pair(64, 128),
-    "gamma": Pair(0.9, 0.9),
+    "gamma": Pair(0.98, 0.98),
     "train_freq": Pair(32, 32),
     "target_update_interval": Pair(2_000, 1_000),
 }

@@ -57,6 +57,7 @@ class ILCR(OnPolicyImitation):
     """
 
     defaults: ClassVar = defaults.ILCR
+    gap_metric: ClassVar = "energy_loss"
 
     def __init__(
         self,

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from math import log
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -63,6 +64,8 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
     :param target_kl: Stop an update after the epoch whose KL divergence passes 1.5 times this
     :param anchor_coef: The weight of the KL divergence from the pre-trained clone in the learner's own states, under
         which the policy leaves the clone only where the advantages are large and consistent
+    :param anchor_gap_coef: What is added to that weight when the learner's steps are always told from the expert's.
+        The reward then says little about how to play better.
     :param warmup_steps: The env steps over which the policy gradient fades in, while reward and critic settle
     :param expert_batch_size: The expert's steps, and as many of the learner's, in each gradient step
     :param buffer_size: The number of the learner's latest steps that are kept as negatives
@@ -79,6 +82,8 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
     """
 
     defaults: ClassVar = defaults.ON_POLICY
+    #: The metric, if any, that says how well the learner is told from the expert: log 2 by chance, and 0 at best
+    gap_metric: ClassVar[str] = ""
     policy: ILCRPolicy
 
     def __init__(
@@ -100,6 +105,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         max_grad_norm: float = 0.5,
         target_kl: float | None = None,
         anchor_coef: float = AUTO,
+        anchor_gap_coef: float = AUTO,
         warmup_steps: int = AUTO,
         expert_batch_size: int = AUTO,
         buffer_size: int = AUTO,
@@ -139,6 +145,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         self.batch_size = batch_size
         self.n_epochs = n_epochs
         self.anchor_coef = anchor_coef
+        self.anchor_gap_coef = anchor_gap_coef
         self.warmup_steps = warmup_steps
         self.expert_batch_size = expert_batch_size
         self.buffer_size = buffer_size
@@ -151,6 +158,8 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         self._n_lifetime_steps = 0
         self._return_variance: float | None = None
         self._reward_spread = 1.0
+        #: The Jensen-Shannon divergence of the learner from the expert in bits, as ``gap_metric`` estimates it
+        self._gap = 0.5
         self._steps_per_end: float | None = None
         self._reward_envs: tuple[VecImitationReward, VecEpisodeEnds] | None = None
         if _init_setup_model:
@@ -162,8 +171,9 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
             raise ValueError("gamma must be below 1 for an episode's end to have a value. Or pass value_ends=False.")
         self.clip_range = FloatSchedule(self.clip_range)
         self.learner_buffer = LearnerBuffer(self.buffer_size, self.policy.n_stack or 1)
+        anchored = self.pretrain_steps and (self.anchor_coef or self.anchor_gap_coef)
         #: The policy as pre-training left it
-        self.anchor = frozen_copy(self.policy) if self.anchor_coef and self.pretrain_steps else None
+        self.anchor = frozen_copy(self.policy) if anchored else None
 
     def _pretrain(self, progress_bar: bool) -> None:
         super()._pretrain(progress_bar)
@@ -239,7 +249,10 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
             if self.target_kl is not None and th.stack(divergences).mean() > 1.5 * self.target_kl:
                 break
         self.policy.set_training_mode(False)
-        self._log_metrics("train", updater.means())
+        metrics = updater.means()
+        if self.gap_metric in metrics:
+            self._gap += 0.1 * (max(0.0, 1 - metrics[self.gap_metric] / log(2)) - self._gap)
+        self._log_metrics("train", metrics)
         values, returns = self.rollout_buffer.values.ravel(), self.rollout_buffer.returns.ravel()
         self.logger.record("train/explained_variance", explained_variance(values, returns))
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
@@ -303,7 +316,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
             half = slice((len(batch.actions) + 1) // 2)
             of_clone = self.anchor.get_distribution(take(batch.observations, half))
             metrics["anchor_loss"] = self.policy.distribution(outputs.rows(half)).divergence_from(of_clone)
-            total = total + self.anchor_coef * metrics["anchor_loss"]
+            total = total + (self.anchor_coef + self.anchor_gap_coef * self._gap) * metrics["anchor_loss"]
         return Loss(total, metrics)
 
     def learn(  # type: ignore[override]

@@ -69,6 +69,7 @@ class GAIL(OnPolicyImitation):
     """
 
     defaults: ClassVar = defaults.GAIL
+    gap_metric: ClassVar = "discriminator_loss"
 
     def __init__(
         self,

@@ -32,7 +32,7 @@ _PATHS = ("expert_data", "held_out_data", "tensorboard_log")
 #: What training has found out, beside the weights
 _LEARNED = (
     *("pretrained", "_n_cloned", "_given", "energy_threshold", "disagreement_threshold"),
-    *("_n_lifetime_steps", "_return_variance", "_reward_spread", "_steps_per_end"),
+    *("_n_lifetime_steps", "_return_variance", "_reward_spread", "_steps_per_end", "_gap"),
 )
 #: The policy's arguments that decide what its weights mean
 _LAYOUT = ("features_extractor_class", "net_arch", "activation_fn", "n_bins", "offset_logits", "fit_inputs")
