@@ -46,7 +46,7 @@ class ILCR(OnPolicyImitation):
     :param consistency_coef: The weight of a loss that has the policy act on the learner's augmented states as the
         target encoder does on the whole ones
     :param smoothness_coef: The weight, within the energy loss, of a penalty on the energy's slope over vectors
-    :param smoothness_power: That penalty's power of each feature's slope. With 1, the energy rests on few features.
+    :param smoothness_power: The norm that this penalty takes of the slopes. With 1, the energy rests on few features.
     :param energy_loss: "logistic", or "ratio" for the paper's Eq. 6
     :param contrastive_loss: "matching", or "ratio" for the paper's Eq. 7
     :param reward_quantile: The share of the expert's states that earn a negative reward

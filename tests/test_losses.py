@@ -96,7 +96,7 @@ def test_the_slope_penalty_is_in_the_experts_standard_deviations():
     penalty = slope_penalty(lambda obs: obs @ th.tensor([3.0, 4.0]), policy, th.rand(5, 2), th.rand(5, 2))
     assert close(penalty, 6**2 + 2**2)
     sparse = slope_penalty(lambda obs: obs @ th.tensor([3.0, 4.0]), policy, th.rand(5, 2), th.rand(5, 2), power=1)
-    assert close(sparse, 6 + 2)
+    assert close(sparse, (6 + 2) ** 2)
 
 
 def test_the_sparsity_loss_sums_the_length_of_each_inputs_weights():

@@ -26,8 +26,8 @@ def slope_penalty(
     :param network: The network that knows the inputs' scales
     :param expert: A batch of the expert's observations
     :param learner: As many of the learner's
-    :param power: The penalty sums this power of each feature's root mean square slope. With 1, the score rests on
-        few features: it can follow the distance to a goal, but not remember where the demonstrations' goals were.
+    :param power: The penalty is the square of this norm of the features' root mean square slopes. With 1, the score
+        rests on few features: it can follow the distance to a goal, but not remember where each goal was.
     """
     points, varied, scales = [], [], []
     for layer, start, end in zip(network.inputs, network.entries(learner), network.entries(expert), strict=True):
@@ -43,4 +43,4 @@ def slope_penalty(
     # A custom extractor may ignore an entry, or use it in a way that has no gradient.
     slopes = th.autograd.grad(total, varied, create_graph=True, materialize_grads=True)
     squares = [(slope * scale).square().mean(0).flatten() for slope, scale in zip(slopes, scales, strict=True)]
-    return (th.cat(squares) + 1e-8).pow(power / 2).sum()
+    return (th.cat(squares) + 1e-12).pow(power / 2).sum().pow(2 / power)
