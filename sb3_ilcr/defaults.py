@@ -56,6 +56,7 @@ ON_POLICY: Defaults = CLONING | {
     "vf_coef": Pair(0.25, 0.25),
     "expert_batch_size": Pair(32, 128),
     "buffer_size": Pair(8_192, 8_192),
+    # Images are told from the expert's by scenery that says nothing of skill. Vectors by how far they have strayed.
     "anchor_coef": Pair(0.0, 0.1),
     "anchor_gap_coef": Pair(0.8, 0.0),
     "warmup_steps": Pair(10_000, 4_000),
@@ -67,7 +68,7 @@ ILCR: Defaults = ON_POLICY | {
     "bc_coef": Pair(0.2, 0.4),
     "energy_coef": Pair(0.4, 1.0),
     "goal_coef": Pair(0.0, 0.5),
-    "smoothness_coef": Pair(0.0, 0.1),
+    "smoothness_coef": Pair(0.0, 0.3),
     "contrastive_coef": Pair(0.03, 0.03),
     "consistency_coef": Pair(0.0, 0.0),
     "reward_quantile": Pair(0.15, 0.15),
@@ -82,11 +83,16 @@ UNDER_MIXTURE: Defaults = {
     "bc_coef": Pair(1.0, 2.0),
 }
 
+#: The default weights of Eq. 6 and 7 as the paper gives them, whose gradients are far larger than the cloning loss's
+RATIO_ENERGY_COEF, RATIO_CONTRASTIVE_COEF = 0.02, 2e-6
+
 #: Constructor arguments for the method as the paper gives it
 PAPER_FORM: dict[str, Any] = {
     "energy_loss": "ratio",
     "contrastive_loss": "ratio",
-    "consistency_coef": 0,
+    "bc_coef": 0.5,
+    "learning_rate": decaying(2e-4),
+    "smoothness_coef": 0,
     "smooth_reward": False,
     "reward_quantile": 0.02,
     "value_ends": False,
@@ -114,9 +120,9 @@ DRIL: Defaults = ON_POLICY | {
     "ensemble_steps": Pair(2_000, 1_000),
     "bc_coef": ILCR["bc_coef"],
     "reward_quantile": Pair(0.02, 0.02),
-    # It has nothing that measures the gap.
+    # It has nothing that measures the gap, so both weights are the same.
     "anchor_coef": Pair(0.05, 0.1),
-    "anchor_gap_coef": Pair(0.0, 0.0),
+    "anchor_gap_coef": Pair(0.05, 0.1),
     # Its reward needs no negatives.
     "buffer_size": Pair(1, 1),
 }

@@ -100,6 +100,10 @@ class ILCR(OnPolicyImitation):
         for name, forms in choices.items():
             if getattr(self, name) not in forms:
                 raise ValueError(f"{name} must be one of {forms}, not {getattr(self, name)!r}")
+        if self.energy_coef is AUTO and self.energy_loss == "ratio":
+            self.energy_coef = defaults.RATIO_ENERGY_COEF
+        if self.contrastive_coef is AUTO and self.contrastive_loss == "ratio":
+            self.contrastive_coef = defaults.RATIO_CONTRASTIVE_COEF
         super()._setup_model()
         self.contrastive = ContrastiveHead(self.policy)
         self.last_steps_buffer = LearnerBuffer(_LAST_STEPS_KEPT)

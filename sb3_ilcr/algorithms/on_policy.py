@@ -62,10 +62,9 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
     :param vf_coef: The weight of the value loss, which is relative to the variance of the returns
     :param max_grad_norm: The limit on the gradient's norm
     :param target_kl: Stop an update after the epoch whose KL divergence passes 1.5 times this
-    :param anchor_coef: The weight of the KL divergence from the pre-trained clone in the learner's own states, under
-        which the policy leaves the clone only where the advantages are large and consistent
-    :param anchor_gap_coef: What is added to that weight when the learner's steps are always told from the expert's.
-        The reward then says little about how to play better.
+    :param anchor_coef: The weight of the KL divergence from the pre-trained clone in the learner's own states, while
+        those look like the expert's
+    :param anchor_gap_coef: The same weight while they are always told from the expert's. It moves between the two.
     :param warmup_steps: The env steps over which the policy gradient fades in, while reward and critic settle
     :param expert_batch_size: The expert's steps, and as many of the learner's, in each gradient step
     :param buffer_size: The number of the learner's latest steps that are kept as negatives
@@ -315,8 +314,9 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
             # Half the batch is enough, and halves the cost of the clone's pass.
             half = slice((len(batch.actions) + 1) // 2)
             of_clone = self.anchor.get_distribution(take(batch.observations, half))
+            weight = (1 - self._gap) * self.anchor_coef + self._gap * self.anchor_gap_coef
             metrics["anchor_loss"] = self.policy.distribution(outputs.rows(half)).divergence_from(of_clone)
-            total = total + (self.anchor_coef + self.anchor_gap_coef * self._gap) * metrics["anchor_loss"]
+            total = total + weight * metrics["anchor_loss"]
         return Loss(total, metrics)
 
     def learn(  # type: ignore[override]

@@ -71,7 +71,7 @@ def has_bfloat16(device: th.device) -> bool:
     if device.type == "cuda":
         return th.cuda.is_bf16_supported(including_emulation=False)
     # Older releases of PyTorch cannot tell, and compute in float32.
-    capabilities = getattr(th.cpu, "get_capabilities", dict)()
+    capabilities: dict[str, Any] = getattr(th.cpu, "get_capabilities", dict)()
     return device.type == "cpu" and capabilities.get("avx512_bf16", False)
 
 

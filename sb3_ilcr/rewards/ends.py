@@ -69,7 +69,7 @@ class VecEpisodeEnds(VecEnvWrapper):
         self._steps_since_end += 1
         self._reward_sums = (1 - _RECENT) * self._reward_sums + rewards
         self._weight_sums = (1 - _RECENT) * self._weight_sums + 1
-        for index in dones.nonzero()[0]:
+        for index in dones.nonzero()[0].tolist():
             if self.expert_end_rates is not None and not infos[index].get("TimeLimit.truncated", False):
                 recent = self._reward_sums[index] / self._weight_sums[index]
                 rewards[index] += self.gamma / (1 - self.gamma) * (recent + self.end_bonus)
