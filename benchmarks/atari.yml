@@ -3,7 +3,6 @@ envs:
   - BreakoutNoFrameskip-v4
   - SpaceInvadersNoFrameskip-v4
   - PongNoFrameskip-v4
-  - QbertNoFrameskip-v4
   - MsPacmanNoFrameskip-v4
   - SeaquestNoFrameskip-v4
   - FishingDerbyNoFrameskip-v4
@@ -11,7 +10,7 @@ envs:
 steps: 500_000
 variants:
   no-energy-loss: {algo: ilcr, energy_coef: 0}
-  no-contrastive-loss: {algo: ilcr, contrastive_coef: 0, consistency_coef: 0}
+  no-contrastive-loss: {algo: ilcr, contrastive_coef: 0}
 blocks:
   - {algos: [ilcr, bc, gail], n_demos: [3], seeds: [11, 12, 13]}
   - {algos: [constant, dril, sqil], n_demos: [3], seeds: [11]}

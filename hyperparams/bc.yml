@@ -1,6 +1,6 @@
 # BC takes no env steps. Its n_timesteps equals its gradient steps, which spaces the evaluations of -optimize.
-# The hyperparameters are the constructor's defaults, which suit the kind of observation: see sb3_ilcr/defaults.py.
-# Add any of them here, or pass them with --hyperparams.
+# These values equal the constructor's defaults, which docs/defaults.md lists in full.
+# Any constructor argument can be added here, or passed with --hyperparams.
 
 atari:
   env_wrapper:
@@ -12,16 +12,35 @@ atari:
   policy: CnnPolicy
   expert_data: bundled
   n_envs: 1
-  n_timesteps: 5000
+  n_timesteps: 10000
+  pretrain_steps: 10000
+  learning_rate: 0.001
+  batch_size: 64
+  prior_coef: 0.0
+  sparsity_coef: 0.0
+  cutout: 0.38
+  motion_dropout: 0.25
 
-# Any other env. Those without bundled demonstrations need --hyperparams "expert_data:'demos.npz'".
-default: &vectors
+CartPole-v1: &control
   policy: MlpPolicy
   expert_data: bundled
   n_envs: 1
   n_timesteps: 2000
+  pretrain_steps: 2000
+  learning_rate: 0.005
+  batch_size: 64
+  prior_coef: 0.1
+  sparsity_coef: 0.3
+  cutout: 0.0
+  motion_dropout: 0.0
 
-CartPole-v1: *vectors
-Acrobot-v1: *vectors
-MountainCar-v0: *vectors
-LunarLander-v3: *vectors
+Acrobot-v1: *control
+MountainCar-v0: *control
+LunarLander-v3: *control
+
+# Any other env gets the defaults that suit its spaces. It needs --hyperparams "expert_data:'demos.npz'".
+default:
+  policy: MlpPolicy
+  expert_data: bundled
+  n_envs: 1
+  n_timesteps: 2000

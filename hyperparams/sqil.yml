@@ -1,5 +1,5 @@
-# The hyperparameters are the constructor's defaults, which suit the kind of observation: see sb3_ilcr/defaults.py.
-# Add any of them here, or pass them with --hyperparams.
+# These values equal the constructor's defaults, which docs/defaults.md lists in full.
+# Any constructor argument can be added here, or passed with --hyperparams.
 
 atari:
   env_wrapper:
@@ -12,15 +12,36 @@ atari:
   expert_data: bundled
   n_envs: 8
   n_timesteps: 500000
+  # learning_rate falls from 0.0001 to a twentieth of that. lin_0.0001 would fall to 0.
+  pretrain_steps: 5000
+  expert_reward: 1.0
+  buffer_size: 16000
+  batch_size: 64
+  gamma: 0.98
+  train_freq: 4
+  target_update_interval: 2000
 
-# Any other env. Those without bundled demonstrations need --hyperparams "expert_data:'demos.npz'".
-default: &vectors
+CartPole-v1: &control
   policy: MlpPolicy
   expert_data: bundled
   n_envs: 8
   n_timesteps: 200000
+  # learning_rate falls from 0.001 to a twentieth of that. lin_0.001 would fall to 0.
+  pretrain_steps: 2000
+  expert_reward: 1.0
+  buffer_size: 100000
+  batch_size: 128
+  gamma: 0.98
+  train_freq: 4
+  target_update_interval: 1000
 
-CartPole-v1: *vectors
-Acrobot-v1: *vectors
-MountainCar-v0: *vectors
-LunarLander-v3: *vectors
+Acrobot-v1: *control
+MountainCar-v0: *control
+LunarLander-v3: *control
+
+# Any other env gets the defaults that suit its spaces. It needs --hyperparams "expert_data:'demos.npz'".
+default:
+  policy: MlpPolicy
+  expert_data: bundled
+  n_envs: 8
+  n_timesteps: 200000

@@ -176,6 +176,8 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
 
     def _pretrain(self, progress_bar: bool) -> None:
         super()._pretrain(progress_bar)
+        if self.policy.components is not None and not self.pretrain_steps:
+            self.policy.components.scatter()
         if self.anchor is not None:
             self.anchor.load_state_dict(self.policy.state_dict())
 

@@ -59,6 +59,10 @@ class Components(nn.Module):
         if len(changes := actions.diff(dim=0)[follows[1:]]):
             self.noise.copy_(changes.square().mean(0).sqrt()).div_(self.spread).clamp_(*_NOISE_RANGE)
 
+    def scatter(self) -> None:
+        """Spread the components over the expert's range, so that a policy that was never cloned explores it."""
+        nn.init.normal_(self.linear.bias, std=2)
+
     def standardized(self, actions: th.Tensor) -> th.Tensor:
         """Actions in the components' units, as (batch, dimension)."""
         return (actions.reshape(-1, self.n_dims).float() - self.centre) / self.spread

@@ -30,11 +30,11 @@ SEARCH_SPACES: dict[str, SearchSpace] = {
         "bc_coef": (0.03, 3.0),
         "energy_coef": (0.1, 10.0),
         "contrastive_coef": (0.005, 1.0),
-        "consistency_coef": (0.01, 1.0),
+        "anchor_gap_coef": (0.01, 3.0),
         "reward_quantile": (0.02, 0.4),
     },
     "bc": {**_LEARNING_RATE, "batch_size": [32, 64, 128, 256]},
-    "gail": {**_ON_POLICY, "discriminator_ent_coef": (0.003, 0.3)},
+    "gail": {**_ON_POLICY, "bc_coef": (0.03, 3.0), "discriminator_ent_coef": (0.003, 0.3)},
     "dril": {**_ON_POLICY, "bc_coef": (0.03, 3.0)},
     "sqil": {**_LEARNING_RATE, "batch_size": [32, 64, 128, 256], "one_minus_gamma": (0.01, 0.3)},
 }

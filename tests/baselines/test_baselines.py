@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 import torch as th
 from toy_envs import homing_demos, quick, weights
 
 from sb3_ilcr import ILCR
 from sb3_ilcr.baselines import DRIL, GAIL
+from sb3_ilcr.updates import Loss
 
 
 def test_dril_scores_by_the_variance_of_raw_logits():
@@ -35,9 +37,20 @@ def test_gail_goes_on_cloning_with_bc_coef(bc_coef):
 def test_the_anchor_is_the_clone_and_holds_the_policy_near_it(action, tmp_path):
     divergences = []
     for coef in (1e-9, 30):
-        model = quick(ILCR, action=action, anchor_coef=coef, bc_coef=0, learning_rate=3e-3).learn(0)
+        model = quick(ILCR, action=action, anchor_coef=coef, anchor_gap_coef=coef, bc_coef=0, learning_rate=3e-3).learn(
+            0
+        )
         clone = model.policy.action_net.linear.weight.clone()
         divergences.append(model.learn(512).logger.name_to_value["train/anchor_loss"])
         model.save(tmp_path / "model")
         assert ILCR.load(tmp_path / "model", device="cpu").anchor.action_net.linear.weight.equal(clone)
     assert divergences[1] < divergences[0] / 3
+
+
+@pytest.mark.parametrize(("loss", "gap"), [(np.log(2), 0.45), (1.0, 0.45), (0.0, 0.55), (np.log(2) / 2, 0.5)])
+def test_the_gap_follows_how_well_the_learner_is_told_from_the_expert(loss, gap):
+    class Fixed(ILCR):
+        def imitation_loss(self, expert):
+            return Loss(th.zeros(()), {"energy_loss": th.tensor(loss)})
+
+    assert quick(Fixed).learn(32)._gap == pytest.approx(gap)

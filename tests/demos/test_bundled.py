@@ -43,6 +43,13 @@ def test_an_atari_game_is_one_demonstration_and_a_life_one_episode(env_id, score
     assert ExpertBuffer(demos, make_env(env_id, 1)).observations([0]).shape == (1, 84, 84, 4)
 
 
+@pytest.mark.parametrize(
+    ("game", "score"), [("MsPacman", 5190), ("Seaquest", 12290), ("FishingDerby", 17), ("Skiing", -3563)]
+)
+def test_a_scripted_game_replays_to_its_score(game, score):
+    assert load_bundled(f"{game}NoFrameskip-v4", 1).returns == [score]
+
+
 def test_a_rounding_difference_does_not_topple_the_pole(monkeypatch):
     step = CartPoleEnv.step
 

@@ -167,3 +167,12 @@ def test_a_diverging_trial_is_pruned(zoo, tmp_path, monkeypatch, capsys):
     zoo(f"train --algo ilcr -n 64 -optimize --n-trials 2 --no-optim-plots --eval-episodes 1 -params {TINY['ilcr']}")
     assert list(pd.read_csv(*tmp_path.glob("logs/ilcr/report*.csv")).state) == ["PRUNED", "COMPLETE"]
     assert "lower learning_rate" in capsys.readouterr().out
+
+
+def test_the_papers_form_trains(zoo):
+    zoo(
+        f"train --algo ilcr --env {PONG} -conf sb3_ilcr.zoo.paper_form -n 32 --eval-freq -1 -params {ON_POLICY} n_demos:1"
+    )
+    model = ILCR.load(f"logs/ilcr/{PONG}_1/{PONG}.zip")
+    assert (model.energy_loss, model.contrastive_coef, model.anchor) == ("ratio", 2e-6, None)
+    assert type(model.policy.features_extractor).__name__ == "NatureCNN"

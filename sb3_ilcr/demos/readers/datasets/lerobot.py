@@ -23,7 +23,7 @@ from sb3_ilcr.demos.readers.layouts.suggestions import no_recording
 from sb3_ilcr.demos.readers.names import plain_name
 from sb3_ilcr.demos.readers.plain import Stored
 
-_EXTRA = '"sb3_ilcr[lerobot]"'
+_EXTRA = '".[lerobot]"'
 
 
 def is_lerobot(folder: Path) -> bool:

@@ -1,0 +1,37 @@
+"""Everything that states a default agrees with the constructors."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+import yaml
+
+from sb3_ilcr import PAPER_FORM
+from sb3_ilcr.baselines import ALGORITHMS
+from sb3_ilcr.envs import make_env
+from sb3_ilcr.zoo import ALGORITHM_NAMES, default_config, paper_form
+
+DOCS = Path(__file__).parents[1] / "docs"
+ZOO_KEYS = {"env_wrapper", "env_kwargs", "frame_stack", "policy", "expert_data", "n_envs", "n_timesteps"}
+
+
+@pytest.mark.parametrize("name", ALGORITHM_NAMES)
+@pytest.mark.parametrize(("entry", "env_id"), [("atari", "PongNoFrameskip-v4"), ("CartPole-v1", "CartPole-v1")])
+def test_the_zoos_files_show_the_constructors_defaults(name, entry, env_id):
+    shown = yaml.safe_load(default_config(name).read_text())[entry]
+    env = make_env(env_id, 1)
+    model = ALGORITHMS[name](shown["policy"], env, device="cpu")
+    values = {key: getattr(getattr(model, key), "frequency", getattr(model, key)) for key in shown.keys() - ZOO_KEYS}
+    for key in values.keys() & {"n_steps", "train_freq"}:
+        values[key] //= shown["n_envs"]
+    assert len(values) > 5
+    assert values == {key: shown[key] for key in values}
+    assert shown["n_timesteps"] == (model.pretrain_steps if name == "bc" else model.default_timesteps)
+
+
+def test_the_table_of_defaults_is_current():
+    assert runpy.run_path(str(DOCS / "make_defaults.py"))["page"]() == (DOCS / "defaults.md").read_text()
+
+
+def test_the_zoos_paper_form_is_the_exported_one():
+    assert {key: value for key, value in paper_form.hyperparams["atari"].items() if key not in ZOO_KEYS} == PAPER_FORM
