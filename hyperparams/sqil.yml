@@ -14,10 +14,10 @@ atari:
   n_timesteps: 500000
   # learning_rate falls from 0.0001 to a twentieth of that. lin_0.0001 would fall to 0.
   pretrain_steps: 5000
-  expert_reward: 1.0
+  expert_reward: 5.0
   buffer_size: 16000
   batch_size: 64
-  gamma: 0.98
+  gamma: 0.9
   train_freq: 4
   target_update_interval: 2000
 

@@ -128,11 +128,11 @@ DRIL: Defaults = ON_POLICY | {
 }
 
 SQIL: Defaults = CLONING | {
-    "expert_reward": Pair(1.0, 1.0),
+    "expert_reward": Pair(5.0, 1.0),
     "learning_rate": Pair(decaying(1e-4), decaying(1e-3)),
     "buffer_size": Pair(16_000, 100_000),
     "batch_size": Pair(64, 128),
-    "gamma": Pair(0.98, 0.98),
+    "gamma": Pair(0.9, 0.98),
     "train_freq": Pair(32, 32),
     "target_update_interval": Pair(2_000, 1_000),
 }

@@ -53,7 +53,7 @@ def export(
             f"Cannot tell which format {path.name} is. End its name in .onnx, or in .pt2 for torch.export."
         )
     if path.suffix == ".onnx" and not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise ImportError('Exporting to ONNX needs `pip install ".[export]"`.')
+        raise ImportError("Exporting to ONNX needs `pip install onnx onnxruntime onnxscript`.")
     with th.random.fork_rng(devices=[]):
         copy = _in_float32(model)
     trained = model if isinstance(model, BaseAlgorithm) else copy

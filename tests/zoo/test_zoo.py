@@ -170,9 +170,8 @@ def test_a_diverging_trial_is_pruned(zoo, tmp_path, monkeypatch, capsys):
 
 
 def test_the_papers_form_trains(zoo):
-    zoo(
-        f"train --algo ilcr --env {PONG} -conf sb3_ilcr.zoo.paper_form -n 32 --eval-freq -1 -params {ON_POLICY} n_demos:1"
-    )
+    options = f"-conf sb3_ilcr.zoo.paper_form -n 32 --eval-freq -1 -params {ON_POLICY} n_demos:1"
+    zoo(f"train --algo ilcr --env {PONG} {options}")
     model = ILCR.load(f"logs/ilcr/{PONG}_1/{PONG}.zip")
     assert (model.energy_loss, model.contrastive_coef, model.anchor) == ("ratio", 2e-6, None)
     assert type(model.policy.features_extractor).__name__ == "NatureCNN"

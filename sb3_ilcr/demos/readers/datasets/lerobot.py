@@ -23,8 +23,6 @@ from sb3_ilcr.demos.readers.layouts.suggestions import no_recording
 from sb3_ilcr.demos.readers.names import plain_name
 from sb3_ilcr.demos.readers.plain import Stored
 
-_EXTRA = '".[lerobot]"'
-
 
 def is_lerobot(folder: Path) -> bool:
     return (folder / "meta" / "info.json").exists()
@@ -41,7 +39,7 @@ def read_lerobot(folder: Path, reading: Reading) -> Iterator[Episode]:
     version = str(info.get("codebase_version"))
     if not version.startswith(("v2.", "v3.")):
         raise ValueError(f"{folder}: this is LeRobot's format {version}. Convert it to v2.1 or v3 with LeRobot.")
-    require("pyarrow", _EXTRA, str(folder))
+    require("pyarrow", "pyarrow", str(folder))
     if not any(role == "obs" for role, _ in reading.choices):
         reading = replace(reading, choices=_observations(info["features"], reading) | reading.choices)
     read_file = lru_cache(maxsize=1)(lambda path: open_parquet(path, reading.budget, str(path)))
@@ -148,7 +146,7 @@ def _images(folder: Path, column: Any, start: int, stop: int) -> Iterator[np.nda
 def _video(find_file: Any, times: np.ndarray, fps: float, start: int, stop: int) -> Iterator[np.ndarray]:
     """Decode the frame at each time."""
     path, wanted = find_file(), times[start:stop].tolist()[::-1]
-    av = require("av", _EXTRA, str(path))
+    av = require("av", "av", str(path))
     with path.open("rb") as file, av.open(file, format="mp4") as video:
         stream = video.streams.video[0]
         video.seek(max(0, int((times[start] - 0.5 / fps) / stream.time_base)), stream=stream)
