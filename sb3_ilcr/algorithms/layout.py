@@ -45,11 +45,21 @@ def choose_layout(
             chosen |= _grid_layout(observation_space, buffer)
         if any(size > defaults.MAX_ONE_HOT for each in parts(observation_space).values() for size in n_values(each)):
             chosen["max_one_hot"] = defaults.MAX_ONE_HOT
+        if _has_goals(observation_space):
+            chosen["relative_goal"] = True
     if isinstance(action_space, spaces.Box) and "n_bins" not in policy_kwargs:
         chosen |= defaults.MIXTURE
         if not own_class and not has_images(observation_space, chosen | policy_kwargs):
             chosen |= defaults.MIXTURE_NETWORK
     return chosen | policy_kwargs
+
+
+def _has_goals(observation_space: spaces.Space) -> bool:
+    """Whether the env follows Gymnasium's convention for goals, and they are points."""
+    desired, achieved = map(parts(observation_space).get, ("desired_goal", "achieved_goal"))
+    if not (isinstance(desired, spaces.Box) and isinstance(achieved, spaces.Box)):
+        return False
+    return desired.shape == achieved.shape and len(desired.shape) == 1
 
 
 def _grid_layout(observation_space: spaces.Space, buffer: ExpertBuffer) -> dict[str, Any]:

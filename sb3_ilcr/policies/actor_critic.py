@@ -90,6 +90,7 @@ class ILCRPolicy(ActorCriticPolicy):
     :param codes: For each image that is a grid of codes, the codes of each channel. The key is "" without a Dict.
     :param n_stack: The number of frames in an image. By default it is guessed from the number of channels.
     :param max_one_hot: If given, a Discrete observation with more values is spelled in several one-hot digits
+    :param relative_goal: Whether a Dict's "desired_goal" is seen relative to its "achieved_goal"
     :param offset_logits: Whether the energy is independent of the action's confidence. The paper's is not.
     :param fit_inputs: Whether inputs are standardised by the demonstrations' statistics. By default they are,
         unless the features extractor is your own.
@@ -116,6 +117,7 @@ class ILCRPolicy(ActorCriticPolicy):
         codes: dict[str, list[list[int]]] | None = None,
         n_stack: int | None = None,
         max_one_hot: int | None = None,
+        relative_goal: bool = False,
         **kwargs: Any,
     ) -> None:
         if kwargs.get("use_sde"):
@@ -125,6 +127,7 @@ class ILCRPolicy(ActorCriticPolicy):
         self.component_width = component_width
         self.n_stack = n_stack
         self.max_one_hot = max_one_hot
+        self.relative_goal = relative_goal
         self.codes = codes or {}
         self.offset_logits = offset_logits
         self.hide_slow_pixels = hide_slow_pixels
@@ -202,6 +205,7 @@ class ILCRPolicy(ActorCriticPolicy):
             "n_components": self.n_components,
             "component_width": self.component_width,
             "codes": self.codes,
+            "relative_goal": self.relative_goal,
             "max_one_hot": self.max_one_hot,
             "n_stack": self.n_stack,
             "offset_logits": self.offset_logits,
@@ -217,12 +221,21 @@ class ILCRPolicy(ActorCriticPolicy):
         return [each for layer in layers for each in layer.parameters()]
 
     def entries(self, obs: PyTorchObs) -> list[th.Tensor]:
-        """The parts of a batch, in the order of ``self.inputs``."""
-        return [obs[key] for key in parts(self.observation_space)] if isinstance(obs, dict) else [obs]
+        """The parts of a batch as ``self.inputs`` take them."""
+        named = parts(obs)
+        if self.relative_goal:
+            named["desired_goal"] = named["desired_goal"].float() - named["achieved_goal"].float()
+        return [named[key] for key in parts(self.observation_space)]
 
     def from_entries(self, entries: list[th.Tensor]) -> PyTorchObs:
         """Undo :meth:`entries`."""
-        return whole(dict(zip(parts(self.observation_space), entries, strict=True)))
+        named = self._named(entries)
+        if self.relative_goal:
+            named["desired_goal"] = named["desired_goal"] + named["achieved_goal"]
+        return whole(named)
+
+    def _named(self, entries: list[th.Tensor]) -> dict[str, th.Tensor]:
+        return dict(zip(parts(self.observation_space), entries, strict=True))
 
     @th.no_grad()
     def fit(self, observations: PyTorchObs, n_stack: int = 1, atari: bool = False) -> None:
@@ -254,7 +267,7 @@ class ILCRPolicy(ActorCriticPolicy):
         inputs = [layer(entry, augmentation, dtype) for layer, entry in zip(self.inputs, entries, strict=True)]
         extractor = self.pi_features_extractor if features_extractor is None else features_extractor
         with th.autocast(device.type, th.bfloat16) if low else nullcontext():
-            return extractor(self.from_entries(inputs)).float()
+            return extractor(whole(self._named(inputs))).float()
 
     def outputs(self, obs: PyTorchObs, augmentation: Augmentation | None = None, critic: bool = True) -> Outputs:
         """

@@ -142,3 +142,14 @@ def test_the_network_does_not_grow_with_a_discrete_space():
         return sum(each.numel() for each in BC("MlpPolicy", env).policy.parameters())
 
     assert size(50_000) < size(500)
+
+
+def test_a_goal_is_seen_relative_to_what_has_been_achieved():
+    env, point = gym.Wrapper(Homing()), spaces.Box(-9, 9, (1,))
+    env.observation_space = spaces.Dict({"achieved_goal": point, "desired_goal": point})
+    obs = {"achieved_goal": th.tensor([[1.0], [3.0]]), "desired_goal": th.tensor([[2.0], [8.0]])}
+    demos = {"obs": {key: each.numpy() for key, each in obs.items()}, "actions": np.zeros(2, int)}
+    policy = BC("MultiInputPolicy", env, demos, pretrain_steps=0, device="cpu").learn().policy
+    assert [(layer.mean.item(), layer.std.item()) for layer in policy.inputs] == [(2, 1), (3, 2)]
+    assert policy.extract_features(obs).sinh().flatten().tolist() == pytest.approx([-1, -1, 1, 1])
+    assert policy.from_entries(policy.entries(obs))["desired_goal"].equal(obs["desired_goal"])
