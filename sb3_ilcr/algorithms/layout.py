@@ -41,8 +41,10 @@ def choose_layout(
         chosen["n_stack"] = buffer.n_stack
     # A features extractor of the user's own expects the observations as SB3 gives them.
     if not own_class and "features_extractor_class" not in policy_kwargs:
-        if buffer is not None and not buffer.is_atari:
-            chosen |= _grid_layout(observation_space, buffer)
+        if buffer is not None and not buffer.is_atari and (codes := _grid_codes(observation_space, buffer)):
+            chosen["codes"] = codes
+        if "" in ((chosen | policy_kwargs).get("codes") or {}):
+            chosen["features_extractor_class"] = FlattenExtractor
         if any(size > defaults.MAX_ONE_HOT for each in parts(observation_space).values() for size in n_values(each)):
             chosen["max_one_hot"] = defaults.MAX_ONE_HOT
         if _has_goals(observation_space):
@@ -62,10 +64,7 @@ def _has_goals(observation_space: spaces.Space) -> bool:
     return desired.shape == achieved.shape and len(desired.shape) == 1
 
 
-def _grid_layout(observation_space: spaces.Space, buffer: ExpertBuffer) -> dict[str, Any]:
+def _grid_codes(observation_space: spaces.Space, buffer: ExpertBuffer) -> dict[str, Any]:
     keys = [key for key, space in parts(observation_space).items() if is_image_space(space)]
     sample = parts(sample_observations(buffer)) if keys else {}
-    codes = {key: found for key in keys if (found := find_codes(sample[key])) is not None}
-    if not codes:
-        return {}
-    return {"codes": codes} | ({"features_extractor_class": FlattenExtractor} if "" in codes else {})
+    return {key: found for key in keys if (found := find_codes(sample[key])) is not None}

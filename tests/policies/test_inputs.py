@@ -125,6 +125,7 @@ def test_grids_are_told_from_pictures_and_never_augmented(side, values, is_grid,
     model = BC("MultiInputPolicy" if in_dict else "CnnPolicy", env, demos)
     assert isinstance(model.policy.inputs[0], GridInput) == is_grid
     assert (model.cutout == model.crop_padding == 0) == is_grid
+    assert BC(model.policy_class, env, demos, policy_kwargs={"codes": None}).policy.has_images
 
 
 @pytest.mark.parametrize("space", [spaces.Discrete(1_025), spaces.Discrete(32**3), spaces.MultiDiscrete([3, 1_000, 1])])
