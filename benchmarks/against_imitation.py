@@ -111,14 +111,14 @@ def compare_speed(args: argparse.Namespace, folder: Path) -> None:
             env = stock_pong(N_ENVS) if images else make_env(env_id, N_ENVS, 0)
             given = ("CnnPolicy" if images else "MlpPolicy", env, "bundled")
             shared = {"n_demos": N_DEMOS, "policy_kwargs": network, "seed": 0, "device": args.device}
-            shared |= dict.fromkeys([*Augmentation._fields, "prior_coef"], 0)
+            shared |= dict.fromkeys([*Augmentation._fields, "prior_coef", "sparsity_coef"], 0)
             if name == "bc":
                 warm_up, settings = 10, {"bc": {"batch_size": EXPERT_BATCH}}
                 model = BC(*given, batch_size=EXPERT_BATCH, pretrain_steps=warm_up, **shared).learn()
                 model.pretrain_steps = budget
             else:
                 warm_up, settings = ROLLOUT, EQUAL_GAIL
-                plain = {"expert_batch_size": EXPERT_BATCH, "pretrain_steps": 0, "smoothness_coef": 0}
+                plain = {"expert_batch_size": EXPERT_BATCH, "pretrain_steps": 0, "smoothness_coef": 0, "bc_coef": 0}
                 model = GAIL(*given, **plain, **PPO_SETTINGS, **shared)
                 model.learn(warm_up)
             start = time.perf_counter()

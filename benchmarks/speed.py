@@ -29,8 +29,8 @@ ZOO_PPO: dict[str, Any] = {
 
 
 def contenders(device: str) -> dict[str, Callable[[], OnPolicyAlgorithm]]:
-    # Pre-training is timed in timings.py.
-    ilcr: dict[str, Any] = {"expert_data": load_bundled(PONG, 3), "pretrain_steps": 0, "seed": 0, "device": device}
+    # Pre-training is timed in timings.py. One step of it is enough to have an anchor, which costs a pass.
+    ilcr: dict[str, Any] = {"expert_data": load_bundled(PONG, 3), "pretrain_steps": 1, "seed": 0, "device": device}
     return {
         "ppo": lambda: PPO("CnnPolicy", stock_pong(N_ENVS), seed=0, device=device, **ZOO_PPO),
         "ilcr": lambda: ILCR("CnnPolicy", stock_pong(N_ENVS), **ilcr),

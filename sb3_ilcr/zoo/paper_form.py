@@ -14,7 +14,9 @@ def _paper_form(entry: dict[str, Any]) -> dict[str, Any]:
     if entry["policy"] != "CnnPolicy":
         del policy_kwargs["features_extractor_class"]
     kept = {name: value for name, value in entry.items() if name not in ILCR}
-    return kept | PAPER_FORM | {"policy_kwargs": policy_kwargs}
+    # The zoo takes no schedule objects. Its own falls to zero, rather than to a twentieth.
+    learning_rate = f"lin_{PAPER_FORM['learning_rate'].start}"
+    return kept | PAPER_FORM | {"policy_kwargs": policy_kwargs, "learning_rate": learning_rate}
 
 
 hyperparams = {

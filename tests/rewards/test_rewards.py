@@ -5,7 +5,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from toy_envs import homing_demos, homing_env, quick
 
-from sb3_ilcr import ILCR, VecEnergyReward
+from sb3_ilcr import ILCR, ExpertBuffer, VecEnergyReward
 from sb3_ilcr.baselines import BC, DRIL, GAIL, SQIL
 from sb3_ilcr.rewards.wrappers import VecActionReward, energy_threshold
 
@@ -18,6 +18,12 @@ def test_the_threshold_is_a_low_quantile_of_the_reward():
 def test_the_reward_is_the_sign_of_the_next_states_energy(observation):
     model, env = quick(ILCR, observation).learn(32), homing_env(observation, n_envs=1)
     wrapped = VecEnergyReward(env, model, homing_demos(observation), quantile=0.9)
+    buffer = ExpertBuffer(homing_demos(observation), env)
+    assert wrapped.threshold == pytest.approx(
+        np.quantile(model.energy(buffer.observations(slice(None))), 0.1), abs=1e-3
+    )
+    # A threshold that random play falls on both sides of
+    wrapped.threshold = np.unique(model.energy(homing_env(observation, n_envs=50).reset())).mean().item()
     wrapped.reset()
     env.action_space.seed(0)
     seen = set()
