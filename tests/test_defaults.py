@@ -9,7 +9,7 @@ import yaml
 from sb3_ilcr import PAPER_FORM
 from sb3_ilcr.baselines import ALGORITHMS
 from sb3_ilcr.envs import make_env
-from sb3_ilcr.zoo import ALGORITHM_NAMES, default_config, paper_form
+from sb3_ilcr.zoo import ALGORITHM_NAMES, default_config
 
 DOCS = Path(__file__).parents[1] / "docs"
 ZOO_KEYS = {"env_wrapper", "env_kwargs", "frame_stack", "policy", "expert_data", "n_envs", "n_timesteps"}
@@ -34,5 +34,6 @@ def test_the_table_of_defaults_is_current():
 
 
 def test_the_zoos_paper_form_is_the_exported_one():
-    settings = {key: value for key, value in paper_form.hyperparams["atari"].items() if key not in ZOO_KEYS}
+    entry = runpy.run_module("sb3_ilcr.zoo.paper_form")["hyperparams"]["atari"]  # Afresh, since the zoo changes it
+    settings = {key: value for key, value in entry.items() if key not in ZOO_KEYS}
     assert settings == PAPER_FORM | {"learning_rate": "lin_0.0002"}
