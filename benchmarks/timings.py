@@ -43,7 +43,7 @@ def time_data(args: argparse.Namespace, folder: Path, env_id: str, n_demos: int)
     size, path = f"{env_id}, {len(demos)} steps", folder / f"{env_id}-{n_demos}.npz"
     measure(args, "save demonstrations", size, partial(demos.save, path))
     measure(args, "load demonstrations", size, partial(Demonstrations.load, path))
-    measure(args, "fit to the env", size, partial(ExpertBuffer, demos, make_env(env_id, 1)))
+    measure(args, "convert for the env", size, partial(ExpertBuffer, demos, make_env(env_id, 1)))
     return path
 
 
