@@ -32,18 +32,18 @@ CartPole-v1: &control
   expert_data: bundled
   n_envs: 8
   n_timesteps: 200000
-  # learning_rate falls from 0.001 to a twentieth of that. lin_0.001 would fall to 0.
+  # learning_rate falls from 0.0015 to a twentieth of that. lin_0.0015 would fall to 0.
   pretrain_steps: 2000
   n_steps: 128
-  batch_size: 256
-  n_epochs: 5
+  batch_size: 512
+  n_epochs: 4
   gamma: 0.98
   gae_lambda: 0.9
   ent_coef: 0.005
   end_coef: 1.0
-  anchor_coef: 0.1
+  anchor_coef: 0.01
   anchor_gap_coef: 0.0
-  bc_coef: 0.4
+  bc_coef: 0.1
   discriminator_ent_coef: 0.03
   smoothness_coef: 0.3
 

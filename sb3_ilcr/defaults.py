@@ -29,6 +29,8 @@ def decaying(start: float) -> LinearSchedule:
 MIXTURE = {"n_components": 5, "component_width": 0.1}
 #: The same without images. Actions that jump with the state need a network that bends more sharply than ELU's.
 MIXTURE_NETWORK = {"net_arch": [128, 128, 128], "activation_fn": nn.GELU}
+#: The same for a grid of codes, whose cells matter only in combination
+GRID_NETWORK = {"activation_fn": nn.GELU}
 #: A Discrete observation with more values is spelled in digits
 MAX_ONE_HOT = 1024
 
@@ -43,13 +45,14 @@ CLONING: Defaults = {
     "cutout": Pair(0.38, 0.0),
     "motion_dropout": Pair(0.25, 0.0),
     "noise_std": Pair(0.1, 0.05),
+    "cell_swap": Pair(0.2, 0.2),
 }
 
 ON_POLICY: Defaults = CLONING | {
-    "learning_rate": Pair(decaying(5e-4), decaying(1e-3)),
+    "learning_rate": Pair(decaying(5e-4), decaying(1.5e-3)),
     "n_steps": Pair(512, 1024),
-    "batch_size": Pair(128, 256),
-    "n_epochs": Pair(1, 5),
+    "batch_size": Pair(128, 512),
+    "n_epochs": Pair(1, 4),
     "gamma": Pair(0.98, 0.98),
     "gae_lambda": Pair(0.9, 0.9),
     "ent_coef": Pair(0.01, 0.005),
@@ -57,7 +60,7 @@ ON_POLICY: Defaults = CLONING | {
     "expert_batch_size": Pair(32, 128),
     "buffer_size": Pair(8_192, 8_192),
     # Images are told from the expert's by scenery that says nothing of skill. Vectors by how far they have strayed.
-    "anchor_coef": Pair(0.0, 0.1),
+    "anchor_coef": Pair(0.0, 0.01),
     "anchor_gap_coef": Pair(0.8, 0.0),
     "warmup_steps": Pair(10_000, 4_000),
     # A harsh end teaches survival sooner from images, whose energy says little. On vectors it drowns the energy.
@@ -65,10 +68,10 @@ ON_POLICY: Defaults = CLONING | {
 }
 
 ILCR: Defaults = ON_POLICY | {
-    "bc_coef": Pair(0.2, 0.4),
+    "bc_coef": Pair(0.2, 0.1),
     "energy_coef": Pair(0.4, 1.0),
     "goal_coef": Pair(0.0, 0.5),
-    "smoothness_coef": Pair(0.0, 0.3),
+    "smoothness_coef": Pair(0.0, 0.015),
     "contrastive_coef": Pair(0.03, 0.03),
     "consistency_coef": Pair(0.0, 0.0),
     "reward_quantile": Pair(0.15, 0.15),
@@ -81,7 +84,6 @@ UNDER_MIXTURE: Defaults = {
     "sparsity_coef": Pair(0.0, 0.4),
     "noise_std": Pair(0.0, 0.0),
     "bc_coef": Pair(1.0, 2.0),
-    "anchor_coef": Pair(0.0, 0.2),
 }
 
 #: The default weights of Eq. 6 and 7 as the paper gives them, whose gradients are far larger than the cloning loss's
@@ -100,6 +102,8 @@ PAPER_FORM: dict[str, Any] = {
     "anchor_coef": 0,
     "anchor_gap_coef": 0,
     "goal_coef": 0,
+    "consistency_coef": 0,
+    "match_goals": False,
     "policy_kwargs": {"features_extractor_class": NatureCNN, "offset_logits": False},
 }
 

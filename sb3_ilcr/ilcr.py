@@ -124,7 +124,7 @@ class ILCR(OnPolicyImitation):
         """Eq. 8, from one pass over the expert's states P and the learner's states N."""
         n_expert, observations = len(expert.actions), expert.observations
         if self.energy_coef or self.contrastive_coef or self.consistency_coef:
-            negatives, _ = self.learner_buffer.sample(n_expert)
+            negatives, _ = self.negatives(observations)
             observations = cat_obs(observations, negatives)
         outputs = self.policy.outputs(observations, self.augmentation, critic=False)
         of_expert = outputs.rows(slice(n_expert))
@@ -159,16 +159,16 @@ class ILCR(OnPolicyImitation):
         return Loss(total, metrics)
 
     def _goal_loss(self) -> th.Tensor:
-        buffer = self.expert_buffer
-        steps_left = buffer.episode_lengths - buffer.step_indices
-        expert = buffer.sample(_LAST_STEPS_BATCH, np.flatnonzero(steps_left <= max(_LAST_STEPS, self.subsample)))
-        observations = cat_obs(expert.observations, self.last_steps_buffer.sample(_LAST_STEPS_BATCH)[0])
+        expert = self.expert_buffer.sample(_LAST_STEPS_BATCH, self._expert_last_steps).observations
+        observations = cat_obs(expert, self.goals.sample(self.last_steps_buffer, expert)[0])
         energies = self.policy.outputs(observations, self.augmentation, critic=False).energy
         return losses.ENERGY_LOSSES[self.energy_loss](*energies.chunk(2))
 
     def _remember(self, rollout: Rollout) -> None:
         super()._remember(rollout)
         if self.goal_coef:
+            steps_left = self.expert_buffer.episode_lengths - self.expert_buffer.step_indices
+            self._expert_last_steps = np.flatnonzero(steps_left <= max(_LAST_STEPS, self.subsample))
             dones = np.vstack([self.rollout_buffer.episode_starts[1:], np.asarray(self._last_episode_starts)]).T
             ahead = sliding_window_view(np.pad(dones, [(0, 0), (0, _LAST_STEPS - 1)]), _LAST_STEPS, axis=1)
             if len(steps := th.as_tensor(np.flatnonzero(ahead.any(-1)), device=self.device)):
@@ -203,7 +203,7 @@ class ILCR(OnPolicyImitation):
         return self.policy.predict_energy(observation)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "last_steps_buffer"]
+        return [*super()._excluded_save_params(), "last_steps_buffer", "_expert_last_steps"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return [*super()._get_torch_save_params()[0], "contrastive", "contrastive.optimizer"], []

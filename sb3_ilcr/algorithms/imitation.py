@@ -63,6 +63,7 @@ class ImitationAlgorithm(Demonstrated):
     :param cutout: The side of a randomly blanked square, as a share of the image's
     :param motion_dropout: The share of frame stacks that are shown without their motion
     :param noise_std: The noise added to vectors, in standard deviations of the expert's
+    :param cell_swap: The mean share of the cells in a grid of codes that are replaced by another state's
     :param kwargs: The arguments of the SB3 class
     """
 
@@ -93,6 +94,7 @@ class ImitationAlgorithm(Demonstrated):
         cutout: float = AUTO,
         motion_dropout: float = AUTO,
         noise_std: float = AUTO,
+        cell_swap: float = AUTO,
         **kwargs: Any,
     ) -> None:
         venv: Any = maybe_make_env(env, kwargs.get("verbose", 0)) if env is not None else None
@@ -113,6 +115,7 @@ class ImitationAlgorithm(Demonstrated):
         self.cutout = cutout
         self.motion_dropout = motion_dropout
         self.noise_std = noise_std
+        self.cell_swap = cell_swap
         self.expert_data = expert_data
         self.n_demos = n_demos
         self.subsample = subsample
@@ -164,7 +167,7 @@ class ImitationAlgorithm(Demonstrated):
     @property
     def augmentation(self) -> Augmentation:
         """The random changes to observations in every loss but the policy gradient's."""
-        return Augmentation(self.crop_padding, self.cutout, self.motion_dropout, self.noise_std)
+        return Augmentation(self.crop_padding, self.cutout, self.motion_dropout, self.noise_std, self.cell_swap)
 
     @property
     def n_cloned(self) -> int:

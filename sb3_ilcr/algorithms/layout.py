@@ -44,7 +44,7 @@ def choose_layout(
         if buffer is not None and not buffer.is_atari and (codes := _grid_codes(observation_space, buffer)):
             chosen["codes"] = codes
         if "" in ((chosen | policy_kwargs).get("codes") or {}):
-            chosen["features_extractor_class"] = FlattenExtractor
+            chosen |= defaults.GRID_NETWORK | {"features_extractor_class": FlattenExtractor}
         if any(size > defaults.MAX_ONE_HOT for each in parts(observation_space).values() for size in n_values(each)):
             chosen["max_one_hot"] = defaults.MAX_ONE_HOT
         if _has_goals(observation_space):

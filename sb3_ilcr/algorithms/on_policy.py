@@ -20,6 +20,7 @@ from torch.nn import functional as F
 from sb3_ilcr import defaults, losses
 from sb3_ilcr.algorithms.imitation import ImitationAlgorithm
 from sb3_ilcr.buffers import ExpertSamples, LearnerBuffer
+from sb3_ilcr.buffers.goals import GoalMatcher
 from sb3_ilcr.common.batches import take
 from sb3_ilcr.common.observations import map_obs
 from sb3_ilcr.defaults import AUTO
@@ -68,6 +69,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
     :param warmup_steps: The env steps over which the policy gradient fades in, while reward and critic settle
     :param expert_batch_size: The expert's steps, and as many of the learner's, in each gradient step
     :param buffer_size: The number of the learner's latest steps that are kept as negatives
+    :param match_goals: Whether each of the expert's states is compared with one of the learner's that has a like goal
     :param value_ends: Whether the demonstrations decide what a termination is worth. Otherwise it earns nothing.
     :param end_coef: How much terminating sooner or later than the expert changes that worth
     :param stats_window_size: The number of episodes that logged means cover
@@ -108,6 +110,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         warmup_steps: int = AUTO,
         expert_batch_size: int = AUTO,
         buffer_size: int = AUTO,
+        match_goals: bool = True,
         value_ends: bool = True,
         end_coef: float = AUTO,
         stats_window_size: int = 100,
@@ -152,6 +155,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         self.clip_range = clip_range
         self.normalize_advantage = normalize_advantage
         self.target_kl = target_kl
+        self.match_goals = match_goals
         self.value_ends = value_ends
         #: Env steps in the model's whole life, which ``reset_num_timesteps`` leaves alone
         self._n_lifetime_steps = 0
@@ -170,6 +174,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
             raise ValueError("gamma must be below 1 for an episode's end to have a value. Or pass value_ends=False.")
         self.clip_range = FloatSchedule(self.clip_range)
         self.learner_buffer = LearnerBuffer(self.buffer_size, self.policy.n_stack or 1)
+        self.goals = GoalMatcher(self.observation_space)
         anchored = self.pretrain_steps and (self.anchor_coef or self.anchor_gap_coef)
         #: The policy as pre-training left it
         self.anchor = frozen_copy(self.policy) if anchored else None
@@ -192,9 +197,13 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         """
         The hook for what each gradient step minimises beside the policy gradient's loss.
 
-        :param expert: A fresh batch of the expert's steps. ``self.learner_buffer.sample`` gives the learner's.
+        :param expert: A fresh batch of the expert's steps. ``self.negatives`` gives the learner's.
         """
         return Loss(th.zeros((), device=self.device), {})
+
+    def negatives(self, expert: PyTorchObs) -> tuple[PyTorchObs, th.Tensor]:
+        """One of the learner's recent observations, with its action, for each of these of the expert's."""
+        return self.goals.sample(self.learner_buffer, expert)
 
     def _maybe_recommend_cpu(self, mlp_class_name: str = ILCRPolicy.__name__) -> None:
         super()._maybe_recommend_cpu(mlp_class_name)
@@ -261,6 +270,10 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
     def _remember(self, rollout: Rollout) -> None:
         """Line 4 of Algorithm 1."""
         self.learner_buffer.add(rollout.observations, rollout.actions)
+        if self.match_goals:
+            starts = self.rollout_buffer.episode_starts > 0
+            starts[0] = True
+            self.goals.update(rollout.observations, self._flat(starts), self.expert_buffer)
 
     def _after_step(self) -> None:
         """Called after each gradient step."""
@@ -342,7 +355,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         )
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "learner_buffer", "_reward_envs", "anchor"]
+        return [*super()._excluded_save_params(), "learner_buffer", "goals", "_reward_envs", "anchor"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer", *(["anchor"] if self.anchor is not None else [])], []

@@ -107,7 +107,7 @@ class GAIL(OnPolicyImitation):
 
     def imitation_loss(self, expert: ExpertSamples) -> Loss:
         """The discriminator's loss, and the policy's cloning loss. The two share no weight."""
-        observations, actions = self.learner_buffer.sample(len(expert.actions))
+        observations, actions = self.negatives(expert.observations)
         both = cat_obs(expert.observations, observations), th.cat([expert.actions, actions])
         logits = self.discriminator(*both, self.augmentation)
         of_expert, of_learner = logits.chunk(2)

@@ -8,9 +8,10 @@ from sb3_ilcr.defaults import Defaults, Pair
 
 #: Settings that came after version 0.1, by the class that has them, with the values that 0.1 trained with
 ADDED_SETTINGS: dict[str, Defaults] = {
-    "ImitationAlgorithm": {"sparsity_coef": Pair(0.0, 0.0)},
+    "ImitationAlgorithm": {"sparsity_coef": Pair(0.0, 0.0), "cell_swap": Pair(0.0, 0.0)},
     "OnPolicyImitation": {
         "end_coef": Pair(images=3.0, vectors=1.0),
+        "match_goals": Pair(False, False),
         "anchor_coef": Pair(0.0, 0.0),
         "anchor_gap_coef": Pair(0.0, 0.0),
     },

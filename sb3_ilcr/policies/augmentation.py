@@ -13,12 +13,14 @@ class Augmentation(NamedTuple):
     :param motion_dropout: The share of frame stacks that lose their motion. It stops a clone from copying the last
         action, which motion gives away.
     :param noise_std: The noise added to vectors, in standard deviations of the expert's
+    :param cell_swap: The mean share of a grid's cells that are replaced by those of another grid in the batch
     """
 
     crop_padding: int = 0
     cutout: float = 0.0
     motion_dropout: float = 0.0
     noise_std: float = 0.0
+    cell_swap: float = 0.0
 
 
 def random_crop(images: th.Tensor, padding: int) -> th.Tensor:
@@ -38,6 +40,17 @@ def random_crop(images: th.Tensor, padding: int) -> th.Tensor:
     top, left = th.randint(2 * padding + 1, (2, batch), device=images.device)
     crops = windows[th.arange(batch, device=images.device), top, left]
     return crops.view(batch, height, width, channels).permute(0, 3, 1, 2)
+
+
+def swap_cells(grids: th.Tensor, share: float) -> th.Tensor:
+    """
+    Give random cells of each grid the codes that the grid before it in the batch has there.
+
+    :param grids: A batch of (batch, channel, height, width)
+    :param share: The mean share of the cells. Half of the grids keep all theirs, and the others lose up to four times it.
+    """
+    shares = 4 * share * (2 * th.rand(len(grids), 1, 1, 1, device=grids.device) - 1)
+    return th.where(th.rand(grids[:, :1].shape, device=grids.device) < shares, grids.roll(1, 0), grids)
 
 
 def cutout_mask(images: th.Tensor, share: float) -> th.Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
-from sb3_ilcr.policies.augmentation import Augmentation
+from sb3_ilcr.policies.augmentation import Augmentation, swap_cells
 from sb3_ilcr.policies.inputs import Input
 
 #: A grid has at most this many codes in a channel
@@ -48,6 +48,8 @@ class GridInput(Input):
         self.register_buffer("values", th.tensor(np.concatenate(codes)).float().view(-1, 1, 1), persistent=False)
 
     def forward(self, observations: th.Tensor, augmentation: Augmentation | None, dtype: th.dtype) -> th.Tensor:
+        if augmentation is not None and augmentation.cell_swap > 0:
+            observations = swap_cells(observations, augmentation.cell_swap)
         return (observations.index_select(1, self.channels).float() == self.values).flatten(1).float()
 
 

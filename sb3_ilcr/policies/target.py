@@ -33,7 +33,8 @@ class ContrastiveHead(nn.Module):
     @th.no_grad()
     def targets(self, observations: PyTorchObs, augmentation: Augmentation) -> Outputs:
         """The target's outputs, whose latents are the keys ``z(s)``. It gets its own crop, and has nothing blanked."""
-        return self.target.outputs(observations, augmentation._replace(cutout=0, motion_dropout=0), critic=False)
+        gentle = augmentation._replace(cutout=0, motion_dropout=0, cell_swap=0)
+        return self.target.outputs(observations, gentle, critic=False)
 
     @th.no_grad()
     def follow(self, policy: ILCRPolicy, tau: float) -> None:
