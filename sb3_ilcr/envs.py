@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -16,6 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecTranspose
 from sb3_ilcr.ale import FastAtariWrapper
 from sb3_ilcr.checkpoints.normalization import restore_normalization
 from sb3_ilcr.common.observations import parts, whole
+from sb3_ilcr.parallel import parallel_if_it_pays
 
 with suppress(ImportError):
     import ale_py  # Importing it registers the Atari games
@@ -70,6 +72,7 @@ def check_vectorizable(env: gym.Env) -> gym.Env:
 def make_env(env_id: str, n_envs: int = 8, seed: int | None = None, env_kwargs: dict[str, Any] | None = None) -> VecEnv:
     """
     Make a monitored vector env. Atari games get sticky actions, ``AtariWrapper``'s frames and a stack of four frames.
+    They run on as many cores as PyTorch has threads, up to four.
 
     :param env_id: A Gymnasium id
     :param n_envs: The number of copies
@@ -82,9 +85,16 @@ def make_env(env_id: str, n_envs: int = 8, seed: int | None = None, env_kwargs: 
             warnings.filterwarnings("ignore", ".*render_mode='rgb_array' that is not in the possible")
             return make_vec_env(env_id, n_envs, seed, wrapper_class=check_vectorizable, env_kwargs=env_kwargs)
     # AtariWrapper skips frames, so the emulator must not, whichever id names the game.
-    env_kwargs = {"repeat_action_probability": STICKY_ACTIONS, "frameskip": 1, **(env_kwargs or {})}
-    env = make_vec_env(env_id, n_envs, seed, wrapper_class=FastAtariWrapper, env_kwargs=env_kwargs)
+    arguments = {"repeat_action_probability": STICKY_ACTIONS, "frameskip": 1, "render_mode": "rgb_array"}
+    game = partial(_make_game, env_spec(env_id), arguments | (env_kwargs or {}))
+    vec_env_cls: Any = parallel_if_it_pays
+    env = make_vec_env(game, n_envs, seed, wrapper_class=FastAtariWrapper, vec_env_cls=vec_env_cls)
     return VecFrameStack(env, FRAME_STACK)
+
+
+def _make_game(spec: EnvSpec, arguments: dict[str, Any]) -> gym.Env:
+    """A worker that calls this imports this module, which silences ALE. The spec needs no registry."""
+    return gym.make(spec, **arguments)
 
 
 @contextmanager

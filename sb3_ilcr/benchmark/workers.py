@@ -7,7 +7,6 @@ A process of its own keeps a run's random streams apart from its neighbours', an
 import multiprocessing
 import os
 import pickle
-import sys
 import threading
 import traceback
 import warnings
@@ -16,8 +15,9 @@ from collections.abc import Generator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from types import ModuleType
 from typing import Any
+
+from sb3_ilcr.common.processes import start_without_main
 
 #: A function that returns a dict, and its one argument, which many jobs may share. Both are pickled, so that a new
 #: process can limit its threads before it imports PyTorch.
@@ -25,7 +25,6 @@ Job = tuple[bytes, bytes]
 Outcome = tuple[int, dict[str, Any]]
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
-_starting = threading.Lock()
 
 
 def _exit_with_parent() -> None:
@@ -52,13 +51,8 @@ def _start(job: Job) -> tuple[Any, BaseProcess]:
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=_work, args=(job, sender))
-    with _starting, sender:
-        # A spawned process would run the caller's script again, and with it the grid. No job needs that script.
-        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-        try:
-            process.start()
-        finally:
-            sys.modules["__main__"] = main
+    with sender:
+        start_without_main(process)
     return receiver, process
 
 

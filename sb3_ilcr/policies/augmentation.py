@@ -47,7 +47,7 @@ def swap_cells(grids: th.Tensor, share: float) -> th.Tensor:
     Give random cells of each grid the codes that the grid before it in the batch has there.
 
     :param grids: A batch of (batch, channel, height, width)
-    :param share: The mean share of the cells. Half of the grids keep all theirs, and the others lose up to four times it.
+    :param share: The mean share of the cells. Half of the grids keep theirs, and the rest lose up to four times it.
     """
     shares = 4 * share * (2 * th.rand(len(grids), 1, 1, 1, device=grids.device) - 1)
     return th.where(th.rand(grids[:, :1].shape, device=grids.device) < shares, grids.roll(1, 0), grids)

@@ -69,6 +69,16 @@ def _keep_the_runs_data(manager: Any, hyperparams: dict[str, Any], saved: dict[s
         saved.pop(name, None)
 
 
+def _use_the_cores(manager: Any) -> None:
+    """Run Atari games on several cores, as ``make_env`` does, unless the command chose another kind of VecEnv."""
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
+    from sb3_ilcr.parallel import parallel_if_it_pays
+
+    if manager.vec_env_class is DummyVecEnv and manager.is_atari(manager.env_name.gym_id):
+        manager.vec_env_class = parallel_if_it_pays
+
+
 def add_default_configs(exp_manager: ModuleType) -> None:
     """Make the zoo find the algorithms' YAML files, and use their ``env_kwargs`` for every env that it builds."""
     manager = exp_manager.ExperimentManager
@@ -88,6 +98,7 @@ def add_default_configs(exp_manager: ModuleType) -> None:
             # the saved arguments. Both would lose the sticky actions.
             self.eval_env_kwargs = self.eval_env_kwargs or env_kwargs
             self.args.env_kwargs = dict(env_kwargs)
+        _use_the_cores(self)
         if self.continue_training:
             _keep_the_runs_data(self, hyperparams, saved)
         if self.algo == "bc" and self.optimize_hyperparameters:
