@@ -51,6 +51,8 @@ def choose_layout(
             chosen["relative_goal"] = True
     if isinstance(action_space, spaces.Box) and "n_bins" not in policy_kwargs:
         chosen |= defaults.MIXTURE
+        if not own_class and "features_extractor_class" not in policy_kwargs:
+            chosen["linear_law"] = True
         if not own_class and not has_images(observation_space, chosen | policy_kwargs):
             chosen |= defaults.MIXTURE_NETWORK
     return chosen | policy_kwargs

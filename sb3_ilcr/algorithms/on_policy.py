@@ -183,6 +183,8 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         super()._pretrain(progress_bar)
         if self.policy.components is not None and not self.pretrain_steps:
             self.policy.components.scatter()
+        if self.policy.law is not None and not self.pretrain_steps:
+            self.policy.law.clear()
         if self.anchor is not None:
             self.anchor.load_state_dict(self.policy.state_dict())
 

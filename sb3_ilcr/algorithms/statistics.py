@@ -2,12 +2,14 @@
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_ilcr.buffers import ExpertBuffer
 from sb3_ilcr.common.observations import parts
 from sb3_ilcr.policies import ILCRPolicy
+from sb3_ilcr.policies.linear import MAX_STEPS
 
 _SAMPLE_BYTES = 2**27
 #: The demonstrations weigh as much as this many env steps in a fresh ``VecNormalize``
@@ -15,10 +17,14 @@ _PRIOR_STEPS = 100_000
 _FRESH_STEPS = 1_000
 
 
+def _sample_steps(buffer: ExpertBuffer, most: float = np.inf) -> np.ndarray:
+    step_bytes = sum(part.nbytes for part in parts(buffer.observations([0])).values())
+    return buffer.spread(int(min(most, max(2, _SAMPLE_BYTES // step_bytes))))
+
+
 def sample_observations(buffer: ExpertBuffer) -> np.ndarray | dict[str, np.ndarray]:
     """As many of the expert's observations as a bounded amount of memory holds."""
-    step_bytes = sum(part.nbytes for part in parts(buffer.observations([0])).values())
-    return buffer.observations(buffer.spread(max(2, _SAMPLE_BYTES // step_bytes)))
+    return buffer.observations(_sample_steps(buffer))
 
 
 def fit_inputs(policy: ILCRPolicy, buffer: ExpertBuffer) -> None:
@@ -27,6 +33,11 @@ def fit_inputs(policy: ILCRPolicy, buffer: ExpertBuffer) -> None:
     policy.fit(observations, buffer.n_stack, buffer.is_atari)
     if policy.components is not None:
         policy.components.fit(th.as_tensor(buffer.actions), th.as_tensor(buffer.step_indices > 0))
+        if policy.law is not None:
+            steps, space = buffer.batch(_sample_steps(buffer, MAX_STEPS)), policy.action_space
+            assert isinstance(space, spaces.Box)
+            bounds = policy.components.standardized(th.as_tensor(np.stack([space.low, space.high])).to(policy.device))
+            policy.law.fit(policy.vectors(steps.observations), policy.components.standardized(steps.actions), *bounds)
 
 
 def seed_vec_normalize(normalizer: VecNormalize | None, buffer: ExpertBuffer) -> None:

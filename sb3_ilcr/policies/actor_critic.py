@@ -21,6 +21,7 @@ from sb3_ilcr.policies.augmentation import Augmentation
 from sb3_ilcr.policies.codes import DigitInput, GridInput, n_values
 from sb3_ilcr.policies.distributions import ActionClasses, ActionDistribution, FactoredCategorical
 from sb3_ilcr.policies.inputs import ImageInput, Input, VectorInput, image_shape
+from sb3_ilcr.policies.linear import MAX_FEATURES, LinearLaw
 from sb3_ilcr.policies.mixture import Components, GaussianMixture
 
 
@@ -87,6 +88,7 @@ class ILCRPolicy(ActorCriticPolicy):
     :param n_bins: The number of values that each dimension of a Box action chooses among
     :param n_components: If given, Box actions come from a mixture of so many Gaussians instead of from bins
     :param component_width: The standard deviation of each in cloning, in those of the expert's actions
+    :param linear_law: Whether the components add to a linear function of the vectors, where one fits the expert
     :param codes: For each image that is a grid of codes, the codes of each channel. The key is "" without a Dict.
     :param n_stack: The number of frames in an image. By default it is guessed from the number of channels.
     :param max_one_hot: If given, a Discrete observation with more values is spelled in several one-hot digits
@@ -118,6 +120,7 @@ class ILCRPolicy(ActorCriticPolicy):
         n_stack: int | None = None,
         max_one_hot: int | None = None,
         relative_goal: bool = False,
+        linear_law: bool = False,
         **kwargs: Any,
     ) -> None:
         if kwargs.get("use_sde"):
@@ -128,6 +131,7 @@ class ILCRPolicy(ActorCriticPolicy):
         self.n_stack = n_stack
         self.max_one_hot = max_one_hot
         self.relative_goal = relative_goal
+        self.linear_law = linear_law
         self.codes = codes or {}
         self.offset_logits = offset_logits
         self.hide_slow_pixels = hide_slow_pixels
@@ -169,6 +173,10 @@ class ILCRPolicy(ActorCriticPolicy):
         self.components: Components | None = None
         if self.n_components and isinstance(self.action_space, spaces.Box):
             self.components = Components(latent_dim, self.action_space, self.n_components, self.component_width)
+        self.law: LinearLaw | None = None
+        n_numbers = sum(layer.mean.numel() for layer in self.inputs if isinstance(layer, VectorInput))
+        if self.linear_law and self.components is not None and 0 < n_numbers <= MAX_FEATURES:
+            self.law = LinearLaw(n_numbers, self.components.n_dims)
         choices = self.action_space if self.components is None else spaces.Discrete(self.components.n_components)
         self.classes = ActionClasses(choices, self.n_bins)
         self.action_net = (
@@ -206,6 +214,7 @@ class ILCRPolicy(ActorCriticPolicy):
             "component_width": self.component_width,
             "codes": self.codes,
             "relative_goal": self.relative_goal,
+            "linear_law": self.linear_law,
             "max_one_hot": self.max_one_hot,
             "n_stack": self.n_stack,
             "offset_logits": self.offset_logits,
@@ -233,6 +242,12 @@ class ILCRPolicy(ActorCriticPolicy):
         if self.relative_goal:
             named["desired_goal"] = named["desired_goal"] + named["achieved_goal"]
         return whole(named)
+
+    def vectors(self, obs: PyTorchObs) -> th.Tensor:
+        """The standardised numbers of a batch's vectors, as (batch, feature)."""
+        pairs = zip(self.inputs, self.entries(obs), strict=True)
+        found = [layer.standardized(entry) for layer, entry in pairs if isinstance(layer, VectorInput)]
+        return th.cat([each.reshape(each.shape[0], -1) for each in found], dim=1)
 
     def _named(self, entries: list[th.Tensor]) -> dict[str, th.Tensor]:
         return dict(zip(parts(self.observation_space), entries, strict=True))
@@ -292,6 +307,8 @@ class ILCRPolicy(ActorCriticPolicy):
                 features = self.extract_features(obs, self.vf_features_extractor, augmentation)
             values = self.value_net(self.mlp_extractor.forward_critic(features))
         means = latent.new_empty(0) if self.components is None else self.components(latent)
+        if self.law is not None:
+            means = means + self.law(self.vectors(obs))[:, None]
         return Outputs(latent, self.classes.split(self.action_net(latent)), values, means)
 
     def energy(self, obs: PyTorchObs) -> th.Tensor:

@@ -83,7 +83,11 @@ class VectorInput(Input):
         if augmentation is not None and augmentation.noise_std > 0:
             inputs = inputs.addcmul(th.randn_like(inputs), self.std, value=augmentation.noise_std)
         # A few expert states span a narrow range, and the learner's can lie dozens of deviations outside it.
-        return ((inputs - self.mean) / self.std).asinh() if self.standardize else inputs
+        return self.standardized(inputs).asinh() if self.standardize else inputs
+
+    def standardized(self, observations: th.Tensor) -> th.Tensor:
+        """A batch in the expert's standard deviations from the expert's mean."""
+        return (observations.float() - self.mean) / self.std
 
 
 class ImageInput(Input):

@@ -12,7 +12,7 @@ from toy_envs import Homing, play
 
 from sb3_ilcr import ILCR
 from sb3_ilcr.baselines import BC
-from sb3_ilcr.policies.augmentation import Augmentation, cutout_mask, random_crop
+from sb3_ilcr.policies.augmentation import Augmentation, cutout_mask, random_crop, swap_cells
 from sb3_ilcr.policies.codes import DigitInput, GridInput, n_values
 from sb3_ilcr.policies.inputs import ImageInput, VectorInput
 
@@ -154,3 +154,14 @@ def test_a_goal_is_seen_relative_to_what_has_been_achieved():
     assert [(layer.mean.item(), layer.std.item()) for layer in policy.inputs] == [(2, 1), (3, 2)]
     assert policy.extract_features(obs).sinh().flatten().tolist() == pytest.approx([-1, -1, 1, 1])
     assert policy.from_entries(policy.entries(obs))["desired_goal"].equal(obs["desired_goal"])
+
+
+def test_swapped_cells_come_whole_from_the_same_place_in_the_grid_before():
+    th.manual_seed(0)
+    grids = th.arange(2000 * 2 * 9).view(2000, 2, 3, 3)
+    swapped = swap_cells(grids, 0.2)
+    moved = swapped != grids
+    assert swapped[moved].equal(grids.roll(1, 0)[moved])
+    assert moved[:, 0].equal(moved[:, 1])
+    assert moved.float().mean() == pytest.approx(0.2, abs=0.02)
+    assert 0.5 < (~moved.flatten(1).any(1)).float().mean() < 0.65
