@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from measuring import PONG, make_parser, record_row, stock_pong
+from measuring import PONG, make_parser, record_row, stock_atari
 from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.vec_env import VecTransposeImage
 
@@ -108,7 +108,7 @@ def compare_speed(args: argparse.Namespace, folder: Path) -> None:
         network: dict[str, Any] = {"features_extractor_class": NatureCNN} if images else {"activation_fn": th.nn.Tanh}
         network["net_arch"] = [] if images else [64, 64]
         for name, budget in budgets.items():
-            env = stock_pong(N_ENVS) if images else make_env(env_id, N_ENVS, 0)
+            env = stock_atari(env_id, N_ENVS) if images else make_env(env_id, N_ENVS, 0)
             given = ("CnnPolicy" if images else "MlpPolicy", env, "bundled")
             shared = {"n_demos": N_DEMOS, "policy_kwargs": network, "seed": 0, "device": args.device}
             shared |= dict.fromkeys([*Augmentation._fields, "prior_coef", "sparsity_coef"], 0)

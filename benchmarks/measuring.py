@@ -17,9 +17,9 @@ from sb3_ilcr.envs import FRAME_STACK, STICKY_ACTIONS
 PONG = "PongNoFrameskip-v4"
 
 
-def stock_pong(n_envs: int) -> VecEnv:
-    """Pong under SB3's own wrappers, which the peers use too."""
-    env = make_atari_env(PONG, n_envs, 0, env_kwargs={"repeat_action_probability": STICKY_ACTIONS})
+def stock_atari(env_id: str, n_envs: int) -> VecEnv:
+    """A game under SB3's own wrappers, which the peers use too."""
+    env = make_atari_env(env_id, n_envs, 0, env_kwargs={"repeat_action_probability": STICKY_ACTIONS})
     return VecFrameStack(env, FRAME_STACK)
 
 

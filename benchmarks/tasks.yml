@@ -1,7 +1,7 @@
 # Robot tasks and grids: sb3-ilcr benchmark benchmarks/tasks.yml
 # It needs the `tasks` extra. A script plays fresh demonstrations for each seed.
 algos: [ilcr, bc, mse]
-seeds: [54, 55, 56]
+seeds: [57, 58, 59]
 fresh_demos: true
 steps: 200_000
 eval_episodes: 50

@@ -84,6 +84,8 @@ UNDER_MIXTURE: Defaults = {
     "sparsity_coef": Pair(0.0, 0.4),
     "noise_std": Pair(0.0, 0.0),
     "bc_coef": Pair(1.0, 2.0),
+    # Sampling finishes a task that the greedy action stalls just short of, so the policy gradient does not see that.
+    "anchor_coef": Pair(0.0, 0.04),
 }
 
 #: The default weights of Eq. 6 and 7 as the paper gives them, whose gradients are far larger than the cloning loss's

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
-from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecTransposeImage
+from stable_baselines3.common.vec_env import StackedObservations, VecEnv, VecFrameStack, VecTransposeImage
 
 from sb3_ilcr.ale import FastAtariWrapper
 from sb3_ilcr.checkpoints.normalization import restore_normalization
@@ -89,7 +89,20 @@ def make_env(env_id: str, n_envs: int = 8, seed: int | None = None, env_kwargs: 
     game = partial(_make_game, env_spec(env_id), arguments | (env_kwargs or {}))
     vec_env_cls: Any = parallel_if_it_pays
     env = make_vec_env(game, n_envs, seed, wrapper_class=FastAtariWrapper, vec_env_cls=vec_env_cls)
-    return VecFrameStack(env, FRAME_STACK)
+    stack = VecFrameStack(env, FRAME_STACK)
+    stack.stacked_obs = _GreyStacks(n_envs, FRAME_STACK, env.observation_space, "last")  # type: ignore[arg-type]
+    return stack
+
+
+class _GreyStacks(StackedObservations):
+    """Shifts stacks of grey frames as one flat array, which is many times quicker than along their last axis."""
+
+    def update(self, observations: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]) -> Any:
+        if dones.any():
+            return super().update(observations, dones, infos)
+        self.stacked_obs = np.roll(self.stacked_obs, -1)
+        self.stacked_obs[..., -1:] = observations
+        return self.stacked_obs, infos
 
 
 def _make_game(spec: EnvSpec, arguments: dict[str, Any]) -> gym.Env:

@@ -3,8 +3,8 @@
 import multiprocessing
 import signal
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import chain
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -137,7 +137,7 @@ class ParallelVecEnv(VecEnv):
 
     def _each(self, indices: VecEnvIndices, name: str, *args: Any, **kwargs: Any) -> list[Any]:
         """Call a method that takes ``indices`` for these envs, one by one."""
-        results = []
+        results: list[Any] = []
         for index in map(range(self.num_envs).__getitem__, self._get_indices(indices)):
             group = next(number for number, share in enumerate(self._shares) if index in share)
             arguments = kwargs | {"indices": self._shares[group].index(index)}
@@ -191,6 +191,17 @@ class ParallelVecEnv(VecEnv):
 
 def _joined(batches: Sequence[Any]) -> Any:
     return map_obs(lambda *each: np.concatenate(each), *batches)
+
+
+@contextmanager
+def cores_left_to(env: VecEnv) -> Iterator[None]:
+    """Keep PyTorch to one thread while a ``ParallelVecEnv`` plays. Idle threads would spin on the workers' cores."""
+    n_threads = th.get_num_threads()
+    th.set_num_threads(1 if isinstance(env.unwrapped, ParallelVecEnv) else n_threads)
+    try:
+        yield
+    finally:
+        th.set_num_threads(n_threads)
 
 
 def parallel_if_it_pays(env_fns: EnvMakers) -> VecEnv:

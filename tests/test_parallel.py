@@ -5,9 +5,9 @@ import sys
 import gymnasium as gym
 import numpy as np
 import pytest
-from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
 from sb3_ilcr import parallel
 from sb3_ilcr.envs import make_env
@@ -32,11 +32,13 @@ def test_processes_follow_the_threads_and_the_envs(monkeypatch, threads, n_envs,
     assert parallel.default_processes(n_envs) == expected
 
 
-def test_atari_frames_are_the_same_on_one_core_and_on_two(monkeypatch):
-    serial = make_env("BreakoutNoFrameskip-v4", 5, seed=3)
+def test_atari_on_two_cores_gives_the_frames_of_stock_sb3(monkeypatch):
+    sticky = {"repeat_action_probability": 0.25}
+    serial = VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4", 5, seed=3, env_kwargs=sticky), 4)
+    assert isinstance(make_env("BreakoutNoFrameskip-v4", 4).unwrapped, DummyVecEnv)
     monkeypatch.setattr(parallel.th, "get_num_threads", lambda: 2)
     shared = make_env("BreakoutNoFrameskip-v4", 5, seed=3)
-    assert isinstance(serial.unwrapped, DummyVecEnv) and isinstance(shared.unwrapped, ParallelVecEnv)
+    assert isinstance(shared.unwrapped, ParallelVecEnv)
     assert not shared.unwrapped._started
     assert_same_play(serial, shared, 200)
     np.testing.assert_equal(serial.get_images(), shared.get_images())
@@ -74,10 +76,24 @@ def test_attributes_errors_and_the_end_of_a_worker():
     env.close()
 
 
-def test_a_script_needs_no_main_guard_and_ends_without_close(tmp_path):
-    (tmp_path / "script.py").write_text(
-        "import torch\nfrom sb3_ilcr.envs import make_env\ntorch.set_num_threads(2)\n"
-        "env = make_env('PongNoFrameskip-v4', 4)\nprint(type(env.unwrapped).__name__, env.reset().shape)\n"
-    )
-    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, timeout=120)
-    assert (done.returncode, done.stdout, done.stderr) == (0, "ParallelVecEnv (4, 84, 84, 4)\n", "")
+SCRIPT = """
+import torch
+from sb3_ilcr import ILCR, parallel
+from sb3_ilcr.demos.bundled import load_bundled
+from sb3_ilcr.envs import make_env
+
+torch.set_num_threads(2)
+game, weights = "SpaceInvadersNoFrameskip-v4", []
+demos = load_bundled(game, 1)
+for parallel.MAX_PROCESSES in (1, 2):
+    model = ILCR("CnnPolicy", make_env(game, 4), demos, pretrain_steps=1, n_steps=16, seed=0, device="cpu").learn(128)
+    weights.append(model.policy.parameters_to_vector())
+    print(type(model.env.unwrapped).__name__, torch.get_num_threads())
+print((weights[0] == weights[1]).all())
+"""
+
+
+def test_a_script_with_no_main_guard_learns_the_same_weights_and_ends_without_close(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, timeout=200)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "DummyVecEnv 2\nParallelVecEnv 2\nTrue\n", "")

@@ -25,6 +25,7 @@ from sb3_ilcr.common.batches import take
 from sb3_ilcr.common.observations import map_obs
 from sb3_ilcr.defaults import AUTO
 from sb3_ilcr.demos import ExpertData
+from sb3_ilcr.parallel import cores_left_to
 from sb3_ilcr.policies import ILCRPolicy
 from sb3_ilcr.policies.target import frozen_copy
 from sb3_ilcr.rewards.ends import VecEpisodeEnds
@@ -231,8 +232,9 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         reward_env, ends = self._reward_envs
         self._prepare_reward(reward_env)
         try:
-            if not super().collect_rollouts(ends, callback, rollout_buffer, n_rollout_steps):
-                return False
+            with cores_left_to(env):
+                if not super().collect_rollouts(ends, callback, rollout_buffer, n_rollout_steps):
+                    return False
         finally:
             self.policy.forget()
         self.logger.record("rollout/positive_reward_share", reward_env.n_positive / reward_env.n_scored)

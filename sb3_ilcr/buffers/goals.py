@@ -71,7 +71,7 @@ class GoalMatcher:
         if not len(self.features):
             return buffer.sample(n_rows)
         observations, actions = buffer.sample(_CANDIDATES * n_rows)
-        goals = (self._joined(each)[:, self.features] / self._scales for each in (expert, observations))
-        nearest = th.cdist(*goals).topk(_CANDIDATES, largest=False).indices
+        wanted, offered = (self._joined(each)[:, self.features] / self._scales for each in (expert, observations))
+        nearest = th.cdist(wanted, offered).topk(_CANDIDATES, largest=False).indices
         chosen = nearest.gather(1, th.randint(_CANDIDATES, (n_rows, 1), device=nearest.device)).flatten()
         return take(observations, chosen), actions[chosen]

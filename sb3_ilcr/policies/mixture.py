@@ -9,8 +9,8 @@ from torch import nn
 
 from sb3_ilcr.policies.distributions import ActionDistribution, sample_classes
 
-#: The greedy action averages the components within about this many of the expert's deviations of the likeliest one
-_NEAR = 0.5
+#: The greedy action averages the components within about this many times the noise of the likeliest one
+_NEAR = 1.25
 #: The least and the most noise in a sampled action, in the expert's deviations
 _NOISE_RANGE = 0.05, 0.4
 
@@ -110,7 +110,8 @@ class GaussianMixture(ActionDistribution):
 
     def mode(self) -> th.Tensor:
         # Neighbouring components share one noisy choice between them, and distant ones are different choices.
-        distances = (self.means - self._mean_of(self.log_weights.argmax(-1))).square().mean(-1)
+        offsets = self.means - self._mean_of(self.log_weights.argmax(-1))
+        distances = (offsets / self.components.noise).square().mean(-1)
         weights = (self.log_weights - distances / (2 * _NEAR**2)).softmax(-1)
         return self.components.actions((weights[..., None] * self.means).sum(1))
 
