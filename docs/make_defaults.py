@@ -10,7 +10,7 @@ HEAD = """# Defaults
 
 A setting that you leave out takes the value below for the kind of observation. Dict observations count as images if
 they hold one, and grids of codes count as vectors. Values in brackets hold for Box actions, unless you pass `n_bins`.
-`n_steps` and `train_freq` are totals, which are divided among the envs. The classes' docstrings explain each setting.
+`n_steps` and `train_freq` are totals, which are divided among the envs. The [reference](reference.md) explains each.
 
 This page is written by `python docs/make_defaults.py`.
 """

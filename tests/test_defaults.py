@@ -29,8 +29,9 @@ def test_the_zoos_files_show_the_constructors_defaults(name, entry, env_id):
     assert shown["n_timesteps"] == (model.pretrain_steps if name == "bc" else model.default_timesteps)
 
 
-def test_the_table_of_defaults_is_current():
-    assert runpy.run_path(str(DOCS / "make_defaults.py"))["page"]() == (DOCS / "defaults.md").read_text()
+@pytest.mark.parametrize("name", ["defaults", "reference"])
+def test_the_generated_pages_are_current(name):
+    assert runpy.run_path(str(DOCS / f"make_{name}.py"))["page"]() == (DOCS / f"{name}.md").read_text(encoding="utf-8")
 
 
 def test_the_zoos_paper_form_is_the_exported_one():

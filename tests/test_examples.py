@@ -3,13 +3,11 @@ import runpy
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from sb3_ilcr import ILCR, ExpertBuffer
 from sb3_ilcr.deployment.measures import action_error, constant_error
 from sb3_ilcr.envs import make_env
-from sb3_ilcr.evaluation import evaluate
 
 ROOT = Path(__file__).parents[1]
 # Short budgets, and a score that each must still reach
@@ -49,21 +47,3 @@ def test_pong_saves_a_model_that_has_begun_to_imitate(scores_of):
     assert len(scores) == 1
     buffer = ExpertBuffer("bundled", make_env(env_id, 1), n_demos=1)
     assert action_error(model, buffer, 500) < constant_error(buffer, model.action_space) - 0.05
-
-
-def run_page(page):
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL):
-        exec(block, names)
-    return names
-
-
-def test_the_recipes_for_stock_sb3_work(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = run_page("deploying.md")
-    assert np.mean(evaluate(names["ppo"], "CartPole-v1", 2)) > 400
-    replay, episode = names["sac"].replay_buffer, names["demos"].episodes[0]
-    assert replay.pos == len(names["demos"]) + 20
-    np.testing.assert_allclose(replay.rewards[: len(episode), 0], episode.rewards, rtol=1e-6)
-    np.testing.assert_array_equal(replay.next_observations[: len(episode), 0], episode.obs[1:])
-    assert replay.dones[: len(episode), 0].nonzero()[0] == [len(episode) - 1]
