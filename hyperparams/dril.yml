@@ -44,7 +44,7 @@ CartPole-v1: &control
   end_coef: 1.0
   anchor_coef: 0.1
   anchor_gap_coef: 0.1
-  bc_coef: 0.1
+  bc_coef: 0.4
   n_members: 5
   ensemble_steps: 1000
   reward_quantile: 0.02

@@ -41,9 +41,9 @@ CartPole-v1: &control
   gae_lambda: 0.9
   ent_coef: 0.005
   end_coef: 1.0
-  anchor_coef: 0.01
+  anchor_coef: 0.04
   anchor_gap_coef: 0.0
-  bc_coef: 0.1
+  bc_coef: 0.4
   discriminator_ent_coef: 0.03
   smoothness_coef: 0.3
 

@@ -43,11 +43,11 @@ CartPole-v1: &control
   gae_lambda: 0.9
   ent_coef: 0.005
   end_coef: 1.0
-  anchor_coef: 0.01
+  anchor_coef: 0.04
   anchor_gap_coef: 0.0
-  bc_coef: 0.1
+  bc_coef: 0.4
   reward_quantile: 0.15
-  goal_coef: 0.5
+  goal_coef: 0.25
   smoothness_coef: 0.015
   # energy_coef is 1.0 and contrastive_coef 0.03. Unless you set them, they follow the form of their loss.
 

@@ -60,17 +60,18 @@ ON_POLICY: Defaults = CLONING | {
     "expert_batch_size": Pair(32, 128),
     "buffer_size": Pair(8_192, 8_192),
     # Images are told from the expert's by scenery that says nothing of skill. Vectors by how far they have strayed.
-    "anchor_coef": Pair(0.0, 0.01),
+    "anchor_coef": Pair(0.0, 0.04),
     "anchor_gap_coef": Pair(0.8, 0.0),
+    "bc_fade": Pair(0.0, 0.9),
     "warmup_steps": Pair(10_000, 4_000),
     # A harsh end teaches survival sooner from images, whose energy says little. On vectors it drowns the energy.
     "end_coef": Pair(4.0, 1.0),
 }
 
 ILCR: Defaults = ON_POLICY | {
-    "bc_coef": Pair(0.2, 0.1),
+    "bc_coef": Pair(0.2, 0.4),
     "energy_coef": Pair(0.4, 1.0),
-    "goal_coef": Pair(0.0, 0.5),
+    "goal_coef": Pair(0.0, 0.25),
     "smoothness_coef": Pair(0.0, 0.015),
     "contrastive_coef": Pair(0.03, 0.03),
     "consistency_coef": Pair(0.0, 0.0),
@@ -84,8 +85,8 @@ UNDER_MIXTURE: Defaults = {
     "sparsity_coef": Pair(0.0, 0.4),
     "noise_std": Pair(0.0, 0.0),
     "bc_coef": Pair(1.0, 2.0),
-    # Sampling finishes a task that the greedy action stalls just short of, so the policy gradient does not see that.
-    "anchor_coef": Pair(0.0, 0.04),
+    "bc_fade": Pair(0.0, 0.0),
+    "goal_coef": Pair(0.0, 0.5),
 }
 
 #: The default weights of Eq. 6 and 7 as the paper gives them, whose gradients are far larger than the cloning loss's
@@ -96,6 +97,7 @@ PAPER_FORM: dict[str, Any] = {
     "energy_loss": "ratio",
     "contrastive_loss": "ratio",
     "bc_coef": 0.5,
+    "bc_fade": 0,
     "learning_rate": decaying(2e-4),
     "smoothness_coef": 0,
     "smooth_reward": False,
@@ -127,7 +129,8 @@ DRIL: Defaults = ON_POLICY | {
     "ensemble_steps": Pair(2_000, 1_000),
     "bc_coef": ILCR["bc_coef"],
     "reward_quantile": Pair(0.02, 0.02),
-    # It has nothing that measures the gap, so both weights are the same.
+    # It has nothing that measures the gap, so nothing depends on it.
+    "bc_fade": Pair(0.0, 0.0),
     "anchor_coef": Pair(0.05, 0.1),
     "anchor_gap_coef": Pair(0.05, 0.1),
     # Its reward needs no negatives.

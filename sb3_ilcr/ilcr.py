@@ -129,7 +129,7 @@ class ILCR(OnPolicyImitation):
         outputs = self.policy.outputs(observations, self.augmentation, critic=False)
         of_expert = outputs.rows(slice(n_expert))
         cloning = self._cloning_loss(self.policy, of_expert, expert.actions)
-        total, metrics = self.bc_coef * cloning.total, cloning.metrics
+        total, metrics = self._faded(self.bc_coef) * cloning.total, cloning.metrics
 
         energies = outputs.energy
         metrics["expert_energy"] = energies[:n_expert].mean()

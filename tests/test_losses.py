@@ -90,6 +90,15 @@ def test_a_weight_of_zero_switches_its_loss_off(term):
     assert logged == set(TERMS) - {term}
 
 
+@pytest.mark.parametrize(("gap", "weight"), [(0.0, 2.0), (0.5, 1.1), (1.0, 0.2)])
+def test_cloning_fades_with_the_gap(gap, weight):
+    alone = {"energy_coef": 0, "contrastive_coef": 0, "prior_coef": 0, "sparsity_coef": 0}
+    model = quick(ILCR, bc_coef=2, bc_fade=0.9, **alone).learn(0)
+    model._gap = gap
+    loss = model.imitation_loss(model.expert_buffer.sample(8))
+    assert close(loss.total, weight * loss.metrics["bc_loss"].item())
+
+
 def test_the_slope_penalty_is_in_the_experts_standard_deviations():
     policy = quick(ILCR).policy
     policy.inputs[0].std[:] = th.tensor([2.0, 0.5])

@@ -67,6 +67,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
     :param anchor_coef: The weight of the KL divergence from the pre-trained clone in the learner's own states, while
         those look like the expert's
     :param anchor_gap_coef: The same weight while they are always told from the expert's. It moves between the two.
+    :param bc_fade: The share of the cloning loss's weight that goes while the learner is always told from the expert
     :param warmup_steps: The env steps over which the policy gradient fades in, while reward and critic settle
     :param expert_batch_size: The expert's steps, and as many of the learner's, in each gradient step
     :param buffer_size: The number of the learner's latest steps that are kept as negatives
@@ -108,6 +109,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         target_kl: float | None = None,
         anchor_coef: float = AUTO,
         anchor_gap_coef: float = AUTO,
+        bc_fade: float = AUTO,
         warmup_steps: int = AUTO,
         expert_batch_size: int = AUTO,
         buffer_size: int = AUTO,
@@ -149,6 +151,7 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         self.n_epochs = n_epochs
         self.anchor_coef = anchor_coef
         self.anchor_gap_coef = anchor_gap_coef
+        self.bc_fade = bc_fade
         self.warmup_steps = warmup_steps
         self.expert_batch_size = expert_batch_size
         self.buffer_size = buffer_size
@@ -203,6 +206,10 @@ class OnPolicyImitation(ImitationAlgorithm, OnPolicyAlgorithm):
         :param expert: A fresh batch of the expert's steps. ``self.negatives`` gives the learner's.
         """
         return Loss(th.zeros((), device=self.device), {})
+
+    def _faded(self, bc_coef: float) -> float:
+        """The cloning loss's weight now. A learner that stays far from the expert is held back by its clone."""
+        return bc_coef * (1 - self.bc_fade * self._gap)
 
     def negatives(self, expert: PyTorchObs) -> tuple[PyTorchObs, th.Tensor]:
         """One of the learner's recent observations, with its action, for each of these of the expert's."""

@@ -12,7 +12,7 @@ from sb3_ilcr.defaults import Defaults, under_mixture
 #: Defaults that are shared among the envs, so that an update is the same size with 1 env or 8, and their floors
 _PER_ENV = {"n_steps": 16, "train_freq": 1}
 _POSITIVE = {"n_steps", "batch_size", "n_epochs", "expert_batch_size", "buffer_size", "pretrain_batch_size"}
-_SHARES = {"cutout", "cell_swap", "motion_dropout", "reward_quantile", "gamma", "gae_lambda"}
+_SHARES = {"cutout", "cell_swap", "bc_fade", "motion_dropout", "reward_quantile", "gamma", "gae_lambda"}
 
 
 def per_env(name: str, total: int, n_envs: int) -> int:

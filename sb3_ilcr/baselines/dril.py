@@ -90,7 +90,7 @@ class DRIL(OnPolicyImitation):
     def imitation_loss(self, expert: ExpertSamples) -> Loss:
         """The cloning loss."""
         loss = self._clone_batch(self.policy, expert)
-        return Loss(self.bc_coef * loss.total, loss.metrics)
+        return Loss(self._faded(self.bc_coef) * loss.total, loss.metrics)
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return [*super()._get_torch_save_params()[0], "ensemble"], []

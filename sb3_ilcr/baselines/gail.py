@@ -124,7 +124,7 @@ class GAIL(OnPolicyImitation):
             total = total + self.smoothness_coef * metrics["smoothness_loss"]
         if self.bc_coef:
             cloning = self._clone_batch(self.policy, expert)
-            total, metrics = total + self.bc_coef * cloning.total, metrics | cloning.metrics
+            total, metrics = total + self._faded(self.bc_coef) * cloning.total, metrics | cloning.metrics
         return Loss(total, metrics)
 
     def train(self) -> None:

@@ -11,6 +11,7 @@ ADDED_SETTINGS: dict[str, Defaults] = {
     "ImitationAlgorithm": {"sparsity_coef": Pair(0.0, 0.0), "cell_swap": Pair(0.0, 0.0)},
     "OnPolicyImitation": {
         "end_coef": Pair(images=3.0, vectors=1.0),
+        "bc_fade": Pair(0.0, 0.0),
         "match_goals": Pair(False, False),
         "anchor_coef": Pair(0.0, 0.0),
         "anchor_gap_coef": Pair(0.0, 0.0),

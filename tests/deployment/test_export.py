@@ -88,7 +88,7 @@ def test_every_kind_of_input_exports(kind, tmp_path):
 
     env = make()
     data = play(env, lambda _: env.unwrapped.expert(), 10)
-    arguments = {"expert_data": data, "pretrain_steps": 40, "policy_kwargs": {"use_bfloat16": False}}
+    arguments = {"expert_data": data, "pretrain_steps": 120, "policy_kwargs": {"use_bfloat16": False}}
     model = quick(BC, env=make_vec_env(make), **arguments).learn()
     assert model.policy.has_images == (kind == "Gymnasium's stack")
     export(model, tmp_path / "policy.onnx")
