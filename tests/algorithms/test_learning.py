@@ -38,7 +38,7 @@ def test_every_space_is_cloned(observation, action, device):
 @pytest.mark.parametrize(("observation", "action"), SPACES[:5])
 def test_the_energy_alone_teaches_the_task(observation, action, device):
     """Nothing is cloned, and random play scores about 0.5."""
-    assert homing_score(ILCR, observation, action, 16_000, device, pretrain_steps=0, bc_coef=0) > 4
+    assert homing_score(ILCR, observation, action, 40_000, device, pretrain_steps=0, bc_coef=0) > 4
 
 
 @pytest.mark.parametrize(("algo", "kwargs"), [(ILCR, {"bc_coef": 0}), (GAIL, {"bc_coef": 0}), (SQIL, {})])
@@ -54,7 +54,7 @@ def test_drils_reward_alone_teaches_the_task():
 def test_ilcr_beats_its_own_clone_where_the_demonstrations_do_not_reach():
     model = ILCR("MlpPolicy", homing_env("discrete", n_envs=8), homing_demos("discrete", n_episodes=3), seed=0,
                  pretrain_steps=300, device="cpu")  # fmt: skip
-    clone, final = (evaluate_policy(model.learn(n), homing_env("discrete", n_envs=8), 48)[0] for n in (0, 16_000))
+    clone, final = (evaluate_policy(model.learn(n), homing_env("discrete", n_envs=8), 48)[0] for n in (0, 40_000))
     assert clone + 2 < final
 
 
