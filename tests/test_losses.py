@@ -51,7 +51,7 @@ def test_eq_8():
     """The network is set by hand: its latent is the observation, and its logits are x log 2 and eight zeros."""
     model = quick(
         ILCR, bc_coef=2.0, energy_coef=3.0, contrastive_coef=5.0, energy_loss="ratio", contrastive_loss="ratio",
-        prior_coef=0, sparsity_coef=0, smoothness_coef=0, noise_std=0,
+        bc_fade=0, prior_coef=0, sparsity_coef=0, smoothness_coef=0, noise_std=0,
         policy_kwargs={"offset_logits": False, "net_arch": [], "fit_inputs": False},
     )  # fmt: skip
     head = model.policy.action_net
