@@ -85,20 +85,19 @@ def time_commands(args: argparse.Namespace, folder: Path) -> None:
         measure(args, "sb3-ilcr report", f"{np.prod(shape)} runs", command("report", path, "--out", folder / "report"))
 
 
-def peak_megabytes(whose: int) -> int:
-    return round(resource.getrusage(whose).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
-
-
 def watch_memory(args: argparse.Namespace) -> None:
-    """Record this process's peak memory after each tenth of a run, and that of the env's largest worker."""
+    """Record this process's peak memory after each tenth of a run, and at the end that of each env worker."""
     model = ILCR("CnnPolicy", make_env(PONG), "bundled", n_demos=args.demos, pretrain_steps=20, device=args.device)
     peaks = {}
     for tenth in range(11):
         model.learn(max(0, args.steps * tenth // 10 - model.num_timesteps), reset_num_timesteps=False)
-        peaks[model.num_timesteps] = peak_megabytes(resource.RUSAGE_SELF)
-    model.env.close()
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        peaks[model.num_timesteps] = round(peak * (1 if sys.platform == "darwin" else 1024) / 1e6)
+    # getrusage would charge a worker with its parent's memory at the moment when it was started.
+    commands = [["ps", "-o", "rss=", "-p", str(each.pid)] for each in multiprocessing.active_children()]
+    workers = [round(int(subprocess.check_output(each)) * 1024 / 1e6) for each in commands]
     shown = {"operation": "train", "input": f"{PONG}, {args.demos} demos", "peak_megabytes_by_step": peaks}
-    record_row(args, shown | {"worker_megabytes": peak_megabytes(resource.RUSAGE_CHILDREN)})
+    record_row(args, shown | {"worker_megabytes": workers})
 
 
 def main(args: argparse.Namespace) -> None:
