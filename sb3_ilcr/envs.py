@@ -72,7 +72,7 @@ def check_vectorizable(env: gym.Env) -> gym.Env:
 def make_env(env_id: str, n_envs: int = 8, seed: int | None = None, env_kwargs: dict[str, Any] | None = None) -> VecEnv:
     """
     Make a monitored vector env. Atari games get sticky actions, ``AtariWrapper``'s frames and a stack of four frames.
-    They run on as many cores as PyTorch has threads, up to four.
+    They run on as many cores as PyTorch has threads, up to three.
 
     :param env_id: A Gymnasium id
     :param n_envs: The number of copies

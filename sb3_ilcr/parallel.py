@@ -24,8 +24,8 @@ from stable_baselines3.common.vec_env.base_vec_env import (
 from sb3_ilcr.common.observations import map_obs
 from sb3_ilcr.common.processes import start_without_main
 
-#: Each process costs memory, and past this many the network takes most of the time
-MAX_PROCESSES = 4
+#: Each process costs about 275 MB, and past this many the network takes most of the time
+MAX_PROCESSES = 3
 #: With fewer envs to a process, the messages cost as much as they save
 MIN_ENVS = 2
 

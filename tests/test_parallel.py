@@ -26,7 +26,7 @@ def assert_same_play(first, second, n_steps):
     assert n_ends >= first.num_envs
 
 
-@pytest.mark.parametrize(("threads", "n_envs", "expected"), [(1, 8, 1), (2, 8, 2), (16, 16, 4), (8, 5, 2), (8, 1, 1)])
+@pytest.mark.parametrize(("threads", "n_envs", "expected"), [(1, 8, 1), (2, 8, 2), (16, 16, 3), (8, 5, 2), (8, 1, 1)])
 def test_processes_follow_the_threads_and_the_envs(monkeypatch, threads, n_envs, expected):
     monkeypatch.setattr(parallel.th, "get_num_threads", lambda: threads)
     assert parallel.default_processes(n_envs) == expected
