@@ -33,11 +33,11 @@ CartPole-v1: &control
   expert_data: bundled
   n_envs: 8
   n_timesteps: 200000
-  # learning_rate falls from 0.0015 to a twentieth of that. lin_0.0015 would fall to 0.
+  # learning_rate falls from 0.001 to a twentieth of that. lin_0.001 would fall to 0.
   pretrain_steps: 2000
   n_steps: 128
-  batch_size: 512
-  n_epochs: 4
+  batch_size: 256
+  n_epochs: 5
   gamma: 0.98
   gae_lambda: 0.9
   ent_coef: 0.005

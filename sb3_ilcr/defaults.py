@@ -125,6 +125,10 @@ GAIL: Defaults = ON_POLICY | {
 }
 
 DRIL: Defaults = ON_POLICY | {
+    # Its reward of ±1 is noisy, and on vectors it does better with more and smaller steps.
+    "learning_rate": Pair(decaying(5e-4), decaying(1e-3)),
+    "batch_size": Pair(128, 256),
+    "n_epochs": Pair(1, 5),
     "n_members": Pair(5, 5),
     "ensemble_steps": Pair(2_000, 1_000),
     "bc_coef": ILCR["bc_coef"],
