@@ -5,7 +5,7 @@ from torch import nn
 
 #: The most features that a law may use, and the most steps that it is fitted to
 MAX_FEATURES, MAX_STEPS = 128, 1024
-#: A law is kept if its error on other steps is below this share of the best constant's
+#: A law is kept if its error is below this share of the best constant's
 _MAX_ERROR = 0.1
 #: In the expert's deviations, the error below which the fit counts squares
 _SMALL = 0.02
@@ -55,7 +55,7 @@ class LinearLaw(nn.Module):
 
     def fit(self, features: th.Tensor, actions: th.Tensor, low: th.Tensor, high: th.Tensor) -> None:
         """
-        Fit each dimension to the first three quarters of the steps, and keep it if it explains the rest.
+        Fit each dimension to the first three quarters of the steps, and keep it if it explains both parts.
 
         :param features: The expert's steps in their order, as (step, feature)
         :param actions: Their standardised actions, as (step, dimension)
@@ -70,8 +70,9 @@ class LinearLaw(nn.Module):
         least, most = low.cpu().double()[:, None], high.cpu().double()[:, None]
         inside, split = (least < targets) & (targets < most), len(inputs) * 3 // 4
         trial = robust_fit(inputs[:split], targets[:, :split], inside[:, :split])
-        errors = ((trial @ inputs.T).clamp(least, most) - targets)[:, split:].abs().mean(1)
-        kept = errors < _MAX_ERROR * (targets - targets.median(1, keepdim=True).values).abs().mean(1)
+        errors = ((trial @ inputs.T).clamp(least, most) - targets).abs()
+        worse = errors[:, :split].mean(1).maximum(errors[:, split:].mean(1))
+        kept = worse < _MAX_ERROR * (targets - targets.median(1, keepdim=True).values).abs().mean(1)
         coefficients = robust_fit(inputs, targets, inside) * kept[:, None]
         self.weight.copy_(coefficients[:, :-1])
         self.bias.copy_(coefficients[:, -1])

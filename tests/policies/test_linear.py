@@ -28,6 +28,14 @@ def test_only_dimensions_that_are_linear_keep_a_law():
     np.testing.assert_allclose(law(th.tensor([[5.0, 9.5], [5, 0]])), [[0.5, 0, 0, 0], [1, 0, 0, 0]], atol=0.02)
 
 
+def test_a_law_that_holds_only_once_the_expert_has_settled_is_left_out():
+    features = th.randn(400, 1, generator=th.Generator().manual_seed(0))
+    actions = th.cat([3 * features[:80].cos(), features[80:]])
+    law = LinearLaw(1, 1)
+    law.fit(features, actions, th.tensor([-9.0]), th.tensor([9.0]))
+    assert not law(features).any()
+
+
 def test_too_few_steps_give_no_law():
     features = th.randn(10, 8)
     law = LinearLaw(8, 1)
