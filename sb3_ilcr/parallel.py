@@ -196,8 +196,11 @@ def _joined(batches: Sequence[Any]) -> Any:
 @contextmanager
 def cores_left_to(env: VecEnv) -> Iterator[None]:
     """Keep PyTorch to one thread while a ``ParallelVecEnv`` plays. Idle threads would spin on the workers' cores."""
+    if not isinstance(env.unwrapped, ParallelVecEnv):
+        yield
+        return
     n_threads = th.get_num_threads()
-    th.set_num_threads(1 if isinstance(env.unwrapped, ParallelVecEnv) else n_threads)
+    th.set_num_threads(1)
     try:
         yield
     finally:

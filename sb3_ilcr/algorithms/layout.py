@@ -40,7 +40,8 @@ def choose_layout(
     if buffer is not None and buffer.n_stack > 1:
         chosen["n_stack"] = buffer.n_stack
     # A features extractor of the user's own expects the observations as SB3 gives them.
-    if not own_class and "features_extractor_class" not in policy_kwargs:
+    stock_extractor = not own_class and "features_extractor_class" not in policy_kwargs
+    if stock_extractor:
         if buffer is not None and not buffer.is_atari and (codes := _grid_codes(observation_space, buffer)):
             chosen["codes"] = codes
         if "" in ((chosen | policy_kwargs).get("codes") or {}):
@@ -51,7 +52,7 @@ def choose_layout(
             chosen["relative_goal"] = True
     if isinstance(action_space, spaces.Box) and "n_bins" not in policy_kwargs:
         chosen |= defaults.MIXTURE
-        if not own_class and "features_extractor_class" not in policy_kwargs:
+        if stock_extractor:
             chosen["linear_law"] = True
         if not own_class and not has_images(observation_space, chosen | policy_kwargs):
             chosen |= defaults.MIXTURE_NETWORK

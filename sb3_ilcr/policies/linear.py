@@ -73,6 +73,8 @@ class LinearLaw(nn.Module):
         errors = ((trial @ inputs.T).clamp(least, most) - targets).abs()
         worse = errors[:, :split].mean(1).maximum(errors[:, split:].mean(1))
         kept = worse < _MAX_ERROR * (targets - targets.median(1, keepdim=True).values).abs().mean(1)
+        if not kept.any():
+            return
         coefficients = robust_fit(inputs, targets, inside) * kept[:, None]
         self.weight.copy_(coefficients[:, :-1])
         self.bias.copy_(coefficients[:, -1])
